@@ -1,0 +1,1 @@
+"""Background compaction for long AI conversations."""

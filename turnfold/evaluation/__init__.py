@@ -1,0 +1,1 @@
+"""Measures what a context still holds."""

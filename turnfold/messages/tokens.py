@@ -1,0 +1,91 @@
+"""Offline token counts: exact o200k for text, flat prices for media."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import toktok
+
+from turnfold.messages.shapes import media_kind, type_of
+from turnfold.messages.turn import Message
+
+Counter = Callable[[str], int]
+
+MESSAGE_TOKENS = 4  # the role and the markers around a message
+MEDIA_TOKENS = {"image": 1600, "file": 3000, "audio": 1500}
+
+_ENCODING = "o200k_base"
+_TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
+# Providers bill what these decrypt to, which is about a token for five characters.
+_SEALED = frozenset({"encrypted_content", "signature"})
+_SEALED_CHARACTERS_PER_TOKEN = 5
+
+
+def encodable(text: str) -> str:
+    """Replaces lone surrogates, which UTF-8 cannot hold."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def count_text(text: str) -> int:
+    try:
+        return int(toktok.batch_count((text,), _ENCODING, 1)[0])
+    except UnicodeEncodeError:
+        return count_text(encodable(text))
+
+
+def truncate_text(text: str, max_tokens: int) -> str:
+    """The longest prefix of at most `max_tokens` o200k tokens."""
+    try:
+        return str(toktok.truncate(text, max(max_tokens, 0), _ENCODING)[0])
+    except UnicodeEncodeError:
+        return truncate_text(encodable(text), max_tokens)
+
+
+def count_message(message: Message, count: Counter = count_text) -> int:
+    """Text counts as itself, and structure such as a tool call as its JSON."""
+    if kind := media_kind(message):
+        return MESSAGE_TOKENS + MEDIA_TOKENS[kind]
+    total = MESSAGE_TOKENS
+    for key, value in message.items():
+        if key == "role" or value is None:
+            continue
+        if not isinstance(value, str):
+            total += sum(_count_part(part, count) for part in (value if isinstance(value, list) else [value]))
+        elif key in _SEALED:
+            total += len(value) // _SEALED_CHARACTERS_PER_TOKEN
+        else:
+            total += count(value) + (key != "content")
+    return total
+
+
+def _count_part(part: Any, count: Counter) -> int:
+    prices: list[int] = []
+    shape = _without_prose(part, count, prices)
+    if shape is None:
+        return sum(prices)
+    return sum(prices) + count(json.dumps(shape, ensure_ascii=False, separators=(",", ":")))
+
+
+def _without_prose(value: Any, count: Counter, prices: list[int]) -> Any:
+    """Moves text, media and sealed data into `prices`, and returns the structure around them."""
+    if isinstance(value, list):
+        return [_without_prose(item, count, prices) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if kind := media_kind(value):
+        prices.append(MEDIA_TOKENS[kind])
+        return None
+    if type_of(value) in _TEXT_PARTS and isinstance(value.get("text"), str) and len(value) == 2:
+        prices.append(count(value["text"]) + 1)
+        return None
+    shape = {}
+    for key, item in value.items():
+        if not isinstance(item, str):
+            shape[key] = _without_prose(item, count, prices)
+        elif key in _SEALED or (key == "data" and type_of(value) == "redacted_thinking"):
+            prices.append(len(item) // _SEALED_CHARACTERS_PER_TOKEN)
+        elif key in ("text", "content", "thinking", "arguments"):
+            prices.append(count(item) + 2)
+        else:
+            shape[key] = item
+    return shape

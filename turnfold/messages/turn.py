@@ -1,0 +1,16 @@
+"""A turn is one stored message."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    seq: int
+    message: Message
+    created_at: datetime | None = None
+    tokens: int = 0
+    pinned: bool = False

@@ -1,0 +1,1 @@
+"""Policies and the engine that applies them. No I/O."""

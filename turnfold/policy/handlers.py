@@ -1,0 +1,57 @@
+"""What a step's handler is given, and what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from turnfold.memory.facts import Claim, Fact
+from turnfold.messages.tokens import Counter, count_text
+from turnfold.messages.turn import Turn
+from turnfold.policy.model import Model
+
+
+class Position(NamedTuple):
+    """The first text that a summary has not read: a turn, and an offset that the step defines."""
+
+    seq: int
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CompressInput:
+    turns: tuple[Turn, ...]  # oldest first, never empty of work: the turns or a summary to shrink
+    summary: str | None  # the previous summary, without its facts
+    facts: tuple[Fact, ...]
+    max_tokens: int  # the cap on the new summary's text
+    model: Model  # metered: it refuses more calls than the step declared
+    params: Mapping[str, Any] = field(default_factory=dict)
+    offset: int = 0  # how far into turns[0] an earlier piece has read
+    attempt: int = 0  # how many replies for this range have been refused
+    count: Counter = count_text
+
+
+@dataclass(frozen=True, slots=True)
+class Compression:
+    text: str
+    claims: tuple[Claim, ...] = ()  # facts that a model proposed; the engine checks them
+    resume: Position | None = None  # set when only a first piece of the turns was read
+    prompt_version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TrimInput:
+    groups: tuple[tuple[Turn, ...], ...]  # oldest first; each is kept or dropped whole
+    current: tuple[Turn, ...]  # the tool exchange in progress: only its results may change
+    excess: int | None  # tokens to remove; None asks for all that the step can remove
+    current_room: int  # tokens that `current` may take once everything else has given way
+    model: Model
+    params: Mapping[str, Any] = field(default_factory=dict)
+    count: Counter = count_text
+
+    @property
+    def turns(self) -> list[Turn]:
+        return [turn for group in (*self.groups, self.current) for turn in group]
+
+
+CompressHandler = Callable[[CompressInput], str | Compression]
+TrimHandler = Callable[[TrimInput], Sequence[Turn]]

@@ -1,0 +1,1 @@
+"""Terms, ranking and packing for recall. No I/O."""

@@ -1,0 +1,1 @@
+"""Embedded Postgres, Redis and workers on loopback."""

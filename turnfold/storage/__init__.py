@@ -1,0 +1,1 @@
+"""Statements against Postgres, and the connections that run them."""

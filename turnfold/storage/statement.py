@@ -1,0 +1,20 @@
+"""Storage logic is written once, as generators that yield statements and receive their rows.
+
+The sync and async databases differ only in how they run a statement. Each statement is its own
+transaction, so a frozen process never holds a lock and a transaction pooler needs no session.
+"""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
+
+
+class Statement(NamedTuple):
+    sql: str
+    params: Sequence[Any] | Mapping[str, Any] = ()
+    binary: bool = False  # ask for the rows in binary form
+
+
+Program = Generator[Statement, Rows, T]

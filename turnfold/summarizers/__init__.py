@@ -1,0 +1,1 @@
+"""The model's summary, through any OpenAI-compatible endpoint."""
