@@ -1,0 +1,30 @@
+"""A fact is a statement kept word for word, with who made it and when."""
+
+from dataclasses import dataclass
+
+# Most important first: when the cap is full, an earlier kind stays ahead of a later one.
+KINDS = ("name", "constraint", "decision", "goal", "value", "personal", "other")
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    """A stored format: every field is a plain JSON value, and (seq, text) identifies a fact."""
+
+    text: str  # the source sentence, word for word
+    seq: int  # the turn that states it
+    speaker: str  # the participant's name where the message gives one, else the role
+    date: str | None = None  # the turn's day, as YYYY-MM-DD
+    kind: str = "other"  # one of KINDS
+    replaced_by: int | None = None  # the turn that replaced it
+    role: str = "user"  # user or assistant
+    weight: int = 0  # how firmly the text marks it as worth keeping; ranks facts of one kind
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What a model proposed as a fact. It counts only if a turn is found to say it."""
+
+    text: str
+    seq: int | None = None  # where the model says it read this
+    kind: str = "other"
+    replaces: int | None = None  # the turn of a carried fact that the model says this replaces
