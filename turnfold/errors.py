@@ -31,6 +31,10 @@ class InvalidSettings(TurnfoldError):
     """A setting is missing or has a value that cannot be used."""
 
 
+class InvalidFile(TurnfoldError):
+    """A file is broken, ambiguous or at odds with what is stored. The message names the place."""
+
+
 class StorageUnavailable(TurnfoldError):
     """Postgres could not be reached, or did not answer in time."""
 
