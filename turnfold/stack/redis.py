@@ -1,0 +1,45 @@
+"""A Redis server behind a password, on loopback only. It keeps nothing on disk: Postgres is the truth."""
+
+import socket
+from pathlib import Path
+
+from turnfold.stack.accounts import kept_password, make_folder, write_private
+from turnfold.stack.process import HOST, Child, Process, StackError, free_port
+from turnfold.stack.programs import redis_program
+
+
+class Redis(Process):
+    title = "Redis"
+
+    def __init__(self, folder: Path, *, port: int | None = None) -> None:
+        self.folder = folder.absolute()
+        super().__init__(self.folder / "redis.log")
+        make_folder(self.folder)
+        self.port = port or free_port()
+        self.password = kept_password(self.folder / "password")
+
+    @property
+    def url(self) -> str:
+        return f"redis://:{self.password}@{HOST}:{self.port}/0"
+
+    def flush(self) -> None:
+        if not self._answers_ok("FLUSHALL"):
+            raise StackError("Redis did not answer FLUSHALL. Start or thaw it first.")
+
+    def _spawn(self) -> Child:
+        # In a file, because anyone can read a command line.
+        config = self.folder / "redis.conf"
+        write_private(config, f'bind {HOST}\nport {self.port}\nrequirepass {self.password}\nsave ""\n')
+        return self._popen([redis_program(), config], {"LC_ALL": "C"})
+
+    def _ready(self) -> bool:
+        return self._answers_ok("SELECT 0")
+
+    def _answers_ok(self, command: str) -> bool:
+        try:
+            with socket.create_connection((HOST, self.port), timeout=5) as connection:
+                connection.sendall(f"AUTH {self.password}\r\n{command}\r\n".encode())
+                with connection.makefile("rb") as replies:
+                    return replies.readline() == replies.readline() == b"+OK\r\n"
+        except OSError:
+            return False
