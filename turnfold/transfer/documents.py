@@ -1,0 +1,208 @@
+"""Finds the conversations in JSON and JSON Lines, whatever wraps them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnfold.transfer.chatgpt import read_chatgpt
+from turnfold.transfer.claude import read_claude
+from turnfold.transfer.fields import Vocabulary, conversation_id, plain
+from turnfold.transfer.files import Source
+from turnfold.transfer.jsonstream import JsonStream, repeated_key
+from turnfold.transfer.records import EXPORT_VERSION, Entry, Unreadable, broken, shown
+from turnfold.transfer.rows import read_row
+from turnfold.transfer.sharegpt import ShareGptCalls
+from turnfold.transfer.spool import Spool
+
+_MESSAGE_LISTS = frozenset(
+    {"messages", "turns", "conversation", "history", "chathistory", "dialog", "dialogue"}
+)
+# These hold conversations, or messages: ShareGPT calls its list of messages `conversations`.
+_OPEN_LISTS = frozenset({"conversations", "chats", "threads", "sessions", "data", "items", "rows", "records"})
+_OTHER_IDS = frozenset({"id", "callid", "toolcallid", "tooluseid", "messageid", "approvalrequestid"})
+_MAX_DEPTH = 8
+
+
+@dataclass(slots=True)
+class _Holder:
+    """An array, or the file itself. It becomes a conversation once a message is found directly in it."""
+
+    line: int
+    number: int = 0
+    named: bool = False  # part of an object that may give it an id
+    has_id: bool = False  # then its messages are its own, whatever ids they carry
+    filled: bool = False
+    calls: ShareGptCalls = field(default_factory=ShareGptCalls)
+
+
+class DocumentReader:
+    def __init__(self, source: Source, spool: Spool, words: Vocabulary) -> None:
+        self._stream = JsonStream(source)
+        self._source = source.name
+        self._spool = spool
+        self._words = words
+        # A file of lines can grow, so its first conversation is numbered like the later ones.
+        self._single = not any(suffix in source.name.lower() for suffix in (".jsonl", ".ndjson"))
+
+    def read(self, first_line: int) -> None:
+        stream = self._stream
+        while stream.line < first_line:
+            stream.skip_line()
+        file = _Holder(stream.line)
+        while char := stream.peek():
+            if char in "#/":
+                stream.skip_line()
+            else:
+                self._walk(file, 0)
+        if file.number:
+            self._spool.name(file.number, None, file.line, alone=True)
+
+    def _walk(self, holder: _Holder, depth: int) -> None:
+        stream = self._stream
+        line, char = stream.line, stream.peek()
+        holder.filled = True
+        try:
+            if depth > _MAX_DEPTH:
+                raise Unreadable("lists are nested too deeply to be conversations.")
+            if char == "{":
+                self._object(holder, line, depth)
+            elif char == "[":
+                inner = _Holder(line)
+                for _ in stream.items():
+                    self._walk(inner, depth + 1)
+                if inner.number:
+                    self._spool.name(inner.number, None, line, alone=depth == 0)
+            else:
+                self._message(holder, line, stream.value())
+        except Unreadable as cause:
+            raise broken(self._source, line, cause) from None
+
+    def _object(self, holder: _Holder, line: int, depth: int) -> None:
+        stream = self._stream
+        rest: dict[str, Any] = {}
+        inner, listed = _Holder(line, named=True), None
+        for key in stream.keys():  # noqa: SIM118
+            if key in rest or key == listed:
+                raise repeated_key(key)
+            name = plain(key)
+            is_list = name in _MESSAGE_LISTS or (name in _OPEN_LISTS and not inner.filled)
+            if not is_list or "role" in rest or stream.peek() != "[":
+                rest[key] = stream.value()
+                continue
+            had_items, listed_before, listed = inner.filled, listed, key
+            inner.has_id = name in _MESSAGE_LISTS and self._id_key(rest) is not None
+            for _ in stream.items():
+                if had_items:
+                    raise Unreadable(
+                        f"both {shown(listed_before)} and {shown(key)} hold messages. Remove one."
+                    )
+                if name in _OPEN_LISTS:
+                    self._walk(inner, depth + 1)
+                else:
+                    inner.filled = True
+                    self._listed_message(inner)
+
+        if "turnfold" in rest:
+            self._exported(rest, line)
+        if isinstance(rest.get("mapping"), dict) or isinstance(rest.get("chat_messages"), list):
+            self._product_export(rest, line)
+        elif inner.number or (listed and not inner.filled):
+            self._conversation(inner, rest, alone=depth == 0 and self._single)
+        elif listed is None and "turnfold" not in rest:
+            self._message(holder, line, rest)
+
+    def _listed_message(self, holder: _Holder) -> None:
+        line = self._stream.line
+        try:
+            self._message(holder, line, self._stream.value())
+        except Unreadable as cause:
+            raise broken(self._source, line, cause) from None
+
+    def _message(self, holder: _Holder, line: int, row: Any) -> None:
+        if not isinstance(row, dict):
+            kind = "null" if row is None else {str: "text", list: "a list"}.get(type(row), "a plain value")
+            raise Unreadable(
+                f"expected a message or a conversation, which is a JSON object, but found {kind}."
+            )
+        spool = self._spool
+        column = self._words.match(tuple(row)).get("conversation")
+        if column and not holder.has_id:
+            spool.formats["JSON rows"] = None
+            number = spool.table(conversation_id(row[column]))
+            entries = read_row(row, self._words, spool.notes, table=True)
+        else:
+            if not holder.named and not spool.options.id:
+                _check_unnamed(row)
+            spool.formats["ShareGPT" if "from" in row else "JSON"] = None
+            number = holder.number = holder.number or spool.begin(holder.line)
+            entries = holder.calls.read(row) or read_row(row, self._words, spool.notes, table=bool(column))
+        for entry in entries:
+            spool.add(number, line, entry)
+
+    def _conversation(self, holder: _Holder, rest: dict[str, Any], *, alone: bool) -> None:
+        spool = self._spool
+        number = holder.number or spool.begin(holder.line)
+        fields = self._words.match(tuple(rest))
+        chosen = self._id_key(rest)
+        id = None if chosen is None else conversation_id(rest[chosen])
+        if (system := _first_of(rest, "system", "systemprompt", "instructions")) and rest[system]:
+            spool.add(number, holder.line, Entry({"role": "system", "content": rest[system]}), first=True)
+        policy = rest.get("policy") if "turnfold" in rest else None
+        if not isinstance(policy, str | None):
+            raise Unreadable("the policy of a conversation must be a name.")
+        time = rest.get(fields.get("time") or fields.get("date") or "")
+        spool.name(number, id, holder.line, alone=alone, policy=policy, time=time)
+
+    def _id_key(self, conversation: dict[str, Any]) -> str | None:
+        if chosen := self._words.chosen.get("conversation"):
+            return _first_of(conversation, plain(chosen))
+        own = _first_of(conversation, "conversationid", "id", "uuid")
+        return own or self._words.match(tuple(conversation)).get("conversation")
+
+    def _product_export(self, conversation: dict[str, Any], line: int) -> None:
+        spool = self._spool
+        is_claude = "mapping" not in conversation
+        product, read = ("Claude", read_claude) if is_claude else ("ChatGPT", read_chatgpt)
+        spool.formats[f"{product} export"] = None
+        chosen = _first_of(conversation, "conversationid", "uuid", "id")
+        id = None if chosen is None else conversation_id(conversation[chosen])
+        number = spool.begin(line, is_table=is_claude)
+        try:
+            for entry in read(conversation, self._words, spool.notes):
+                spool.add(number, line, entry)
+        except Unreadable as cause:
+            raise Unreadable(f"in conversation {shown(id)}, {cause}") from None
+        except (AttributeError, KeyError, TypeError) as error:
+            fault = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong type"
+            raise Unreadable(f"a message of {product} conversation {shown(id)} {fault}.") from None
+        spool.name(number, id, line, time=conversation.get("created_at" if is_claude else "create_time"))
+
+    def _exported(self, record: dict[str, Any], line: int) -> None:
+        if record["turnfold"] != EXPORT_VERSION:
+            raise Unreadable(
+                f"this export has format {shown(record['turnfold'])}, and this release reads format "
+                f"{EXPORT_VERSION}. Upgrade Turnfold."
+            )
+        self._spool.formats.pop("JSON", None)
+        self._spool.formats["Turnfold export"] = None
+        if "id" not in record:
+            name, definition = record.get("policy"), record.get("definition")
+            if not isinstance(name, str) or not isinstance(definition, dict):
+                raise Unreadable("a line of an export needs an id and turns, or a policy and its definition.")
+            if self._spool.policies.setdefault(name, (line, definition))[1] != definition:
+                raise Unreadable(f"the policy {shown(name)} was defined differently above. Remove one.")
+
+
+def _first_of(value: dict[str, Any], *names: str) -> str | None:
+    return next(
+        (key for name in names for key in value if plain(key) == name and value[key] is not None), None
+    )
+
+
+def _check_unnamed(row: dict[str, Any]) -> None:
+    """Rows of many conversations must not be run together because their column has a rare name."""
+    for key in row:
+        if key.endswith(("_id", "Id", "ID")) and plain(key) not in _OTHER_IDS and "type" not in row:
+            raise Unreadable(
+                f"the message names no conversation, but has {shown(key)}. If that tells them apart, "
+                "pass it as --column conversation=NAME. If all messages are one conversation, pass --id."
+            )

@@ -1,0 +1,74 @@
+"""What the readers take and give."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from turnfold.errors import InvalidFile
+from turnfold.messages.turn import Message
+
+EXPORT_VERSION = 1
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+@dataclass(frozen=True, slots=True)
+class ReadOptions:
+    """Answers to the questions that a file can leave open."""
+
+    id: str | None = None  # for messages that name no conversation; the default is the file's name
+    prefix: str = ""
+    encoding: str | None = None
+    date_order: DateOrder | None = None
+    timezone: str | None = None
+    order: Literal["file", "time"] | None = None
+    escapes: bool | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # field -> the file's name for it
+    roles: Mapping[str, str] = field(default_factory=dict)  # the file's word -> role
+
+
+class Entry(NamedTuple):
+    """A message as a reader found it, before its conversation is put in order."""
+
+    message: Message
+    time: Any = None  # as the file spells it
+    position: float | None = None  # its stated place in the conversation
+    row_id: int | str | None = None
+    marks: dict[str, Any] | None = None  # pinned, key and redacted
+
+
+@dataclass(frozen=True, slots=True)
+class SourceTurn:
+    seq: int
+    message: Message
+    created_at: datetime | None
+    line: int
+    pinned: bool = False
+    redacted: bool = False
+    key: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """`turns` streams from disk: read it once, before the file is closed."""
+
+    id: str
+    turns: Iterator[SourceTurn]
+    source: str
+    line: int
+    policy: str | None = None
+
+
+class Unreadable(Exception):
+    """A cause that still lacks its place. Whoever knows the line raises `broken` from it."""
+
+
+def broken(source: str, line: int, cause: object) -> InvalidFile:
+    return InvalidFile(f"{source}, line {line}: {cause}")
+
+
+def shown(value: object) -> str:
+    """A short and inert form of a value, for an error."""
+    text = repr(value)
+    return text if len(text) <= 48 else text[:45] + "..."

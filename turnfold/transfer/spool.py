@@ -1,0 +1,196 @@
+"""Holds a file's messages in a temporary file, so that any size can be checked and sorted in fixed memory.
+
+SQLite serves as the external sort. It unlinks the file at once, so nothing outlives the process.
+"""
+
+import marshal
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any
+
+from turnfold.errors import InvalidFile
+from turnfold.transfer.order import Mark, choose_order, role_rank
+from turnfold.transfer.records import Conversation, Entry, ReadOptions, SourceTurn, broken, shown
+from turnfold.transfer.times import EPOCH, Clock
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+PRAGMA temp_store = FILE;
+CREATE TABLE conversations (
+    number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, sort DEFAULT 'rowid'
+);
+CREATE INDEX by_id ON conversations (id);
+CREATE TABLE entries (conversation, line, at, position, row_id, role, body);
+CREATE INDEX by_conversation ON entries (conversation);
+"""
+
+
+class Spool:
+    def __init__(self, options: ReadOptions, name: str) -> None:
+        self.options = options
+        self.source = ""
+        self.formats: dict[str, None] = {}
+        self.notes: Counter[str] = Counter()
+        self.policies: dict[str, tuple[int, Any]] = {}
+        self.turns = 0
+        self._clock = Clock(options, self.notes)
+        self._name = options.id or name
+        self._unnamed = 0
+        self._sources: list[str] = []
+        self._db = sqlite3.connect("")
+        self._db.executescript(_SCHEMA)
+        self.table = lru_cache(maxsize=4096)(self._table)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def begin(self, line: int, *, is_table: bool = False) -> int:
+        """Starts a conversation. Its id may stand after its messages, so `name` gives it later."""
+        if self.source not in self._sources:
+            self._sources.append(self.source)
+        sql = "INSERT INTO conversations (source, line, is_table) VALUES (?, ?, ?)"
+        return self._db.execute(sql, (self._sources.index(self.source), line, is_table)).lastrowid or 0
+
+    def name(
+        self,
+        number: int,
+        id: str | None,
+        line: int,
+        *,
+        alone: bool = False,
+        policy: Any = None,
+        time: Any = None,
+    ) -> None:
+        """Without an id, a conversation is called after the file, and numbered unless it stands `alone`."""
+        if id is None:
+            self._unnamed += 1
+            bare = self._unnamed == 1 and (alone or self.options.id)
+            id = self._name if bare else f"{self._name}-{self._unnamed}"
+        sql = "UPDATE conversations SET id = ?, policy = ?, started = ? WHERE number = ?"
+        self._db.execute(sql, (id, policy, self._clock.read(time, self.source, line), number))
+
+    def _table(self, id: str) -> int:
+        """The conversation for rows that name it, wherever in the file they stand."""
+        found = self._db.execute(
+            "SELECT number FROM conversations WHERE id = ? AND is_table", (id,)
+        ).fetchone()
+        if found:
+            return int(found[0])
+        number = self.begin(0, is_table=True)
+        self.name(number, id, 0)
+        return number
+
+    def add(self, number: int, line: int, entry: Entry, *, first: bool = False) -> None:
+        self.turns += 1
+        at = self._clock.read(entry.time, self.source, line)
+        body = marshal.dumps((entry.message, entry.marks))
+        self._db.execute(
+            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, body) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                self.turns * (-1 if first else 1),
+                number,
+                line,
+                at,
+                *entry[2:4],
+                role_rank(entry.message),
+                body,
+            ),
+        )
+
+    def repeated_row_id(self, number: int) -> int | None:
+        """The last line of a row id that several rows of one conversation share."""
+        sql = """SELECT max(line) FROM entries WHERE conversation = ? AND row_id IS NOT NULL
+                 GROUP BY row_id HAVING min(line) < max(line)"""
+        return next((int(line) for (line,) in self._db.execute(sql, (number,))), None)
+
+    def finish(self) -> None:
+        """Settles what only the whole file can tell: the dates, the order and the repeats."""
+        if self.options.id and not self._unnamed:
+            raise InvalidFile(f"{self.source} names its conversations itself. Use --prefix instead of --id.")
+        self._clock.settle()
+        self._db.create_function("settled", 1, self._clock.settled)
+        self._db.execute("UPDATE entries SET at = settled(at) WHERE typeof(at) = 'text'")
+        self._db.execute("UPDATE conversations SET started = settled(started) WHERE typeof(started) = 'text'")
+        empty = (
+            "DELETE FROM conversations WHERE NOT EXISTS (SELECT 1 FROM entries WHERE conversation = +number)"
+        )
+        self._note("Conversations without messages were left out", self._db.execute(empty).rowcount)
+        self._drop_repeated_conversations()
+        self._drop_repeated_rows()
+        for number, source, is_table in self._db.execute(
+            "SELECT number, source, is_table FROM conversations"
+        ):
+            sort = choose_order(
+                lambda sort, number=number: self._marks(number, sort),  # type: ignore[misc]
+                self._sources[source],
+                self.options.order,
+                self.notes,
+                is_table=is_table,
+            )
+            if sort != "rowid":
+                self._db.execute("UPDATE conversations SET sort = ? WHERE number = ?", (sort, number))
+        (self.turns,) = self._db.execute("SELECT count(*) FROM entries").fetchone()
+
+    def __iter__(self) -> Iterator[Conversation]:
+        sql = "SELECT number, id, source, line, policy, started, sort FROM conversations ORDER BY number"
+        for number, id, source, line, policy, started, sort in self._db.execute(sql):
+            turns = self._turns(number, sort, started)
+            line = line or self._first_line(number)
+            yield Conversation(self.options.prefix + id, turns, self._sources[source], line, policy)
+
+    def _turns(self, number: int, sort: str, at: int | None) -> Iterator[SourceTurn]:
+        """A turn without a time takes that of the turn before, else its conversation's, else the earliest."""
+        if at is None:
+            (at,) = self._db.execute(
+                "SELECT min(at) FROM entries WHERE conversation = ?", (number,)
+            ).fetchone()
+        sql = f"SELECT line, at, body FROM entries WHERE conversation = ? ORDER BY {sort}"
+        for seq, (line, own, body) in enumerate(self._db.execute(sql, (number,)), 1):
+            message, marks = marshal.loads(body)
+            at = at if own is None else own
+            moment = None if at is None else EPOCH + timedelta(microseconds=at)
+            yield SourceTurn(seq, message, moment, line, **(marks or {}))
+
+    def _marks(self, number: int, sort: str) -> Iterator[Mark]:
+        sql = f"SELECT line, at, position, row_id, role FROM entries WHERE conversation = ? ORDER BY {sort}"
+        return map(Mark._make, self._db.execute(sql, (number,)))
+
+    def _first_line(self, number: int) -> int:
+        return next(self._marks(number, "rowid")).line
+
+    def _drop_repeated_conversations(self) -> None:
+        sql = """SELECT number, id, source, line,
+                        (SELECT min(number) FROM conversations WHERE id = c.id) AS first
+                 FROM conversations c WHERE first < number"""
+        for number, id, source, line, first in self._db.execute(sql):
+            pairs = zip_longest(self._turns(first, "rowid", None), self._turns(number, "rowid", None))
+            if not all(a and b and a.message == b.message for a, b in pairs):
+                raise broken(
+                    self._sources[source],
+                    line or self._first_line(number),
+                    f"the id {shown(id)} also has other messages, from line {self._first_line(first)}. "
+                    "Merge the two conversations, or give each its own id.",
+                )
+            self._db.execute("DELETE FROM entries WHERE conversation = ?", (number,))
+            self._db.execute("DELETE FROM conversations WHERE number = ?", (number,))
+            self._note("Exact repeats of a conversation were left out", 1)
+
+    def _drop_repeated_rows(self) -> None:
+        """Dumps that overlap repeat whole rows. Without a row id or a position, a repeat may be real."""
+        keyed = """coalesce(row_id, position) IS NOT NULL
+                   AND conversation IN (SELECT number FROM conversations WHERE is_table)"""
+        self._db.create_function("digest", 1, lambda body: hash(repr(marshal.loads(body))))
+        sql = f"""DELETE FROM entries WHERE {keyed} AND rowid NOT IN (
+                      SELECT min(rowid) FROM entries WHERE {keyed}
+                      GROUP BY conversation, row_id, position, at, digest(body))"""
+        self._note("Exact repeats of a row were left out", self._db.execute(sql).rowcount)
+
+    def _note(self, note: str, count: int) -> None:
+        if count > 0:
+            self.notes[note] += count
