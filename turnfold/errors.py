@@ -81,8 +81,13 @@ class ModelError(TurnfoldError):
     """A model call gave nothing that may be stored."""
 
     def __init__(
-        self, message: str, kind: ModelErrorKind = "bad_reply", retry_after: float | None = None
+        self,
+        message: str,
+        kind: ModelErrorKind = "bad_reply",
+        retry_after: float | None = None,
+        usage: tuple[int, int] = (0, 0),
     ) -> None:
         super().__init__(message)
         self.kind = kind
+        self.usage = usage  # prompt and completion tokens of a reply that was billed and then refused
         self.retry_after = retry_after

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-# Most important first: when the cap is full, an earlier kind stays ahead of a later one.
 KINDS = ("name", "constraint", "decision", "goal", "value", "personal", "other")
 
 
@@ -17,7 +16,7 @@ class Fact:
     kind: str = "other"  # one of KINDS
     replaced_by: int | None = None  # the turn that replaced it
     role: str = "user"  # user or assistant
-    weight: int = 0  # how firmly the text marks it as worth keeping; ranks facts of one kind
+    weight: int = 0  # 1 to 9: when the cap is full, heavier facts stay
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,72 @@
+"""Checks what a model proposed as a fact against what the turns really say."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnfold.memory.facts import KINDS, Claim
+from turnfold.memory.rules import CONSTRAINT, DECISION, DETAIL, PERSONAL, Statement
+from turnfold.memory.sentences import LONGEST, Source
+from turnfold.memory.words import read_words, terms_of
+
+MOST_CLAIMS = 32
+_MATCH = 0.6  # the share of a claim's terms that its sentence must hold
+_CAPITAL = re.compile(r"(?<=\w )[A-ZÀ-Þ]\w+")
+_LABEL = re.compile(r"#?\d{1,9} [^:]{1,80}: ")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
+_NUMBER = re.compile(r"\d+")
+# A model reports speech with words that the speaker never used.
+_REPORTING = terms_of(read_words("user's states stated mentions mentioned wants asked asks named called")[0])
+
+
+def match_claim(claim: Claim, said: Sequence[tuple[Source, Statement]]) -> list[int]:
+    """The sentence that says what a claim does, or two in a row. Empty when there is none."""
+    text = claim.text[: LONGEST * 2]
+    if label := _LABEL.match(text):
+        text = text[label.end() :]
+    speakers = terms_of(read_words(" ".join({source.speaker for source, _ in said}))[0])
+    terms = terms_of(read_words(text)[0]) - _REPORTING - speakers
+    terms = frozenset(term for term in terms if not term.isdigit())
+    names = terms_of(read_words(" ".join(_CAPITAL.findall(text)))[0]) & terms
+    numbers = _numbers(text)
+    if not terms:
+        return []
+    best: tuple[float, bool, bool, int] | None = None
+    chosen: list[int] = []
+    for index, (source, statement) in enumerate(said):
+        if terms.isdisjoint(statement.terms):
+            continue
+        runs = [([index], statement.terms)]
+        if index + 1 < len(said) and said[index + 1][0] is source:
+            runs.append(([index, index + 1], statement.terms | said[index + 1][1].terms))
+        for run, held in runs:
+            share = len(terms & held) / len(terms)
+            if share < _MATCH or not names <= held:
+                continue
+            if numbers and not numbers <= _numbers(" ".join(said[at][1].text for at in run)):
+                continue
+            # The assistant often repeats what the user said, and the model's turn numbers are unreliable.
+            user = source.role == "user"
+            score = (share + 0.25 * user - 0.15 * (len(run) - 1), user, source.seq == claim.seq, -index)
+            if best is None or score > best:
+                best, chosen = score, run
+    return chosen
+
+
+def _numbers(text: str) -> set[str]:
+    return set(_NUMBER.findall(_THOUSANDS.sub("", text)))
+
+
+def endorse(statement: Statement, claim: Claim, role: str) -> Statement:
+    """A model's choice makes a sentence a fact, but never one that outweighs a name or a constraint."""
+    kind = statement.kind if statement.weight or claim.kind not in KINDS else claim.kind
+    if role != "user":
+        weight = DETAIL if statement.kind == "value" and statement.weight else 2 - (statement.chatter > 0)
+    elif statement.weight >= DECISION:
+        weight = statement.weight
+    elif statement.chatter or statement.text[-1] in "?？":
+        weight = max(statement.weight, 2)
+    else:
+        floor = PERSONAL if claim.kind in ("name", "constraint") else DETAIL
+        weight = min(max(statement.weight + 1, floor), CONSTRAINT - 1)
+    return replace(statement, kind=kind, weight=weight)

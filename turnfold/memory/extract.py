@@ -1,0 +1,137 @@
+"""The local summarizer: it keeps the most informative sentences, word for word, and calls no model."""
+
+import heapq
+import math
+from collections import Counter as Tally
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, zip_longest
+
+from turnfold.memory.carry import Ledger, ranked
+from turnfold.memory.facts import Fact
+from turnfold.memory.layout import pack, parse_lines
+from turnfold.memory.rules import DECISION, Statement, judge, statements
+from turnfold.memory.sentences import Source, sources, split
+from turnfold.messages.tokens import Counter
+from turnfold.policy.handlers import CompressInput, Compression
+
+HEADING = "[Local extractive summary]"
+VERSION = "extract-1"
+
+_READ = 160_000  # characters that one call reads
+_LONGEST_CALL = 160
+
+
+def extract(request: CompressInput) -> Compression:
+    """Quotes what the user laid down first, then earlier and newer sentences in turn, each the one that adds most."""
+    quotes = _earlier(request.summary or "")
+    judged = [judge(quote.text) for quote in quotes]
+    quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
+    earlier = len(quotes)
+    ledger = Ledger([quote for quote in quotes if quote.weight])
+    seen = {quote.text for quote in quotes}
+    for source, statement in _said(request):
+        if source.role == "user":
+            ledger.add(source, statement)
+        if statement.terms and statement.text not in seen:
+            seen.add(statement.text)
+            quote = Fact(statement.text, source.seq, source.speaker, source.date, role=source.role)
+            quotes.append(_weighed(quote, statement))
+            judged.append(statement)
+    facts = {(fact.seq, fact.text): fact for fact in chain(request.facts, ledger.facts)}
+    stale = {(f.seq, f.text) for f in chain(request.facts, ledger.facts) if f.replaced_by is not None}
+    quotes = [facts.get((quote.seq, quote.text), quote) for quote in quotes]
+    live = [index for index, quote in enumerate(quotes) if (quote.seq, quote.text) not in stale]
+
+    firm = [index for index in live if quotes[index].weight >= DECISION]
+    firm = [firm[at] for at in ranked([quotes[index] for index in firm])]
+    rest = [index for index in live if quotes[index].weight < DECISION]
+    worth = _worth(judged)
+    covered = {term for index in firm[:16] for term in judged[index].terms}
+    boosts = [_boost(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
+    # Earlier sentences have already won once. Taking turns keeps them from shutting out the news.
+    sides = [
+        _most_informative([i for i in rest if (i < earlier) == old], judged, boosts, worth, covered)
+        for old in (True, False)
+    ]
+    order = chain(firm, (index for pair in zip_longest(*sides) for index in pair if index is not None))
+    text = pack(HEADING, quotes, order, request.max_tokens, request.count)
+    if not text and request.count(HEADING) <= request.max_tokens and not quotes:
+        text = HEADING
+    return Compression(text, prompt_version=VERSION)
+
+
+def shorten(text: str, max_tokens: int, count: Counter) -> str:
+    """Drops the least informative sentences of some prose until it fits. Empty when no sentence does."""
+    judged = [judge(sentence) for sentence in dict.fromkeys(_sentences(text))]
+    boosts = [1 + statement.weight / 4 for statement in judged]
+    chosen, room = [], max_tokens
+    for index in _most_informative(range(len(judged)), judged, boosts, _worth(judged), set()):
+        if (cost := count(f" {judged[index].text}")) <= room:
+            chosen.append(index)
+            room -= cost
+    while chosen and count(text := " ".join(judged[index].text for index in sorted(chosen))) > max_tokens:
+        chosen.pop()
+    return text if chosen else ""
+
+
+def _sentences(text: str) -> list[str]:
+    return [line[a:b] for line in text[:_READ].splitlines() for a, b in split(line, 0, len(line))]
+
+
+def _earlier(summary: str) -> list[Fact]:
+    if summary.startswith(HEADING):
+        return parse_lines(summary[:_READ].split("\n")[1:])
+    return [Fact(sentence.removeprefix("- "), 0, "summary") for sentence in _sentences(summary)]
+
+
+def _said(request: CompressInput) -> Iterator[tuple[Source, Statement]]:
+    for source in sources(request.turns, ("user", "assistant", "call"), _READ):
+        if source.role != "call":
+            yield from ((source, statement) for statement in statements(source.text))
+        elif call := source.text if len(source.text) <= _LONGEST_CALL else source.text.partition("(")[0][:64]:
+            yield source._replace(role="assistant"), judge(call)
+
+
+def _weighed(quote: Fact, statement: Statement) -> Fact:
+    return replace(quote, weight=statement.weight) if statement.weight and quote.role == "user" else quote
+
+
+def _boost(quote: Fact, statement: Statement) -> float:
+    boost = 1 + statement.weight / (3 if quote.role == "user" else 8)
+    if not quote.seq:
+        return boost * 2  # a model's summary says more in a sentence than a turn does
+    return boost * (0.5 if statement.text[-1] in "?？" else 1) / (1 + statement.chatter / 2)
+
+
+def _worth(judged: Sequence[Statement]) -> dict[str, float]:
+    """A term is worth most when it recurs, and so is a topic, without being everywhere."""
+    tally = Tally(chain.from_iterable(statement.terms for statement in judged))
+    by_count = {n: math.log(1 + len(judged) / n) * (1 + math.log(n) / 2) for n in set(tally.values())}
+    return {term: by_count[n] for term, n in tally.items()}
+
+
+def _most_informative(
+    indexes: Sequence[int],
+    judged: Sequence[Statement],
+    boosts: Sequence[float],
+    worth: dict[str, float],
+    covered: set[str],
+) -> Iterator[int]:
+    """Greedy weighted coverage. A gain can only fall, so only the best is ever counted again."""
+
+    def loss(index: int) -> float:
+        gain = math.fsum(map(worth.__getitem__, judged[index].terms - covered))
+        return -gain * boosts[index] / (len(judged[index].words) + 8) ** 0.7
+
+    heap = [(loss(index), index) for index in indexes]
+    heapq.heapify(heap)
+    while heap:
+        _, index = heapq.heappop(heap)
+        if not (now := loss(index)):
+            continue
+        if heap and now > heap[0][0]:
+            heapq.heappush(heap, (now, index))
+        else:
+            covered |= judged[index].terms
+            yield index

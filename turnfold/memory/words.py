@@ -1,0 +1,142 @@
+"""A sentence's words, the cues among them, and the terms that carry its topic."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field
+from itertools import product
+
+from turnfold.memory import cues
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_WORD = re.compile(r"\w+(?:'\w+)?|[,;:(—–]|-(?= )")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+BREAKS = frozenset(",;:(—–-")
+_OPENERS = frozenset(cues.OPENERS.split()) | BREAKS
+COMMON = frozenset(cues.COMMON.split()) | BREAKS
+
+_ENDINGS = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would"}
+_SPELLED_OUT = {
+    **{
+        f"{who}'{short}": (who, full)
+        for who in ("i", "we", "you", "they", "he", "she", "it", "that")
+        for short, full in _ENDINGS.items()
+    },
+    **{
+        f"{who}'s": (who, "is") for who in ("it", "that", "he", "she", "there", "here", "what", "how", "name")
+    },
+    **{
+        f"{verb}{ending}": (verb, "not")
+        for verb in (
+            "do",
+            "does",
+            "did",
+            "is",
+            "are",
+            "was",
+            "have",
+            "has",
+            "should",
+            "must",
+            "would",
+            "could",
+        )
+        for ending in ("n't", "nt")
+    },
+    "can't": ("cannot",), "cant": ("cannot",), "won't": ("will", "not"), "let's": ("let", "us"),
+    "im": ("i", "am"), "pls": ("please",), "plz": ("please",),
+}
+_SYNONYMS = {
+    **dict.fromkeys(("send", "sent", "deliver", "delivery", "shipp", "shipment", "mail"), "ship"),
+    **dict.fromkeys(("reply", "repli", "respond", "respons"), "answer"),
+    "allergy": "allergic",
+}
+
+
+@dataclass(slots=True)
+class _Node:
+    tags: set[str] = field(default_factory=set)
+    opening_tags: set[str] = field(default_factory=set)
+    children: dict[str, "_Node"] = field(default_factory=dict)
+
+
+def _phrases(table: dict[str, str]) -> list[tuple[str, str]]:
+    return [(tag, phrase.strip()) for tag, text in table.items() for phrase in text.split(",")]
+
+
+def _build_trie() -> dict[str, _Node]:
+    root = _Node()
+    for tag, phrase in _phrases(cues.ENGLISH) + _phrases(cues.EUROPEAN):
+        for choice in product(*(word.split("|") for word in _plain(phrase.lstrip("^")).split())):
+            node = root
+            for word in choice:
+                node = node.children.setdefault(word, _Node())
+            (node.opening_tags if phrase[0] == "^" else node.tags).add(tag)
+    return root.children
+
+
+def _plain(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold().replace("’", "'")))
+
+
+_TRIE = _build_trie()
+_UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
+_UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
+_ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self", "you": "you"}
+
+
+def read_words(text: str) -> tuple[list[str], list[str]]:
+    """A sentence's words, and the tag of each cue in it. Unspaced scripts give pairs of characters."""
+    plain = _plain(text)
+    tags: list[str] = []
+    if not text.isascii() and UNSPACED_RUN.search(plain):
+        tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(plain)]
+        plain = UNSPACED_RUN.sub(_pairs, plain)
+    words: list[str] = []
+    for word in _WORD.findall(plain):
+        if word in _SPELLED_OUT:
+            words += _SPELLED_OUT[word]
+        else:
+            words.append(word)
+    opening, idiom_end = True, 0
+    for index, word in enumerate(words):
+        node = _TRIE.get(word)
+        if node and index >= idiom_end:
+            best, end, at = None, index, index
+            while node:
+                at += 1
+                if opening and node.opening_tags:
+                    best, end = node.opening_tags | node.tags, at
+                elif node.tags:
+                    best, end = node.tags, at
+                node = node.children.get(words[at]) if at < len(words) else None
+            if best and "idiom" in best:
+                tags.append("idiom")
+                idiom_end = end
+            elif best:
+                tags += best
+            if word in _ANYWHERE:
+                tags.append(_ANYWHERE[word])
+        opening = word in BREAKS or (opening and word in _OPENERS) or word == "please"
+    return words, tags
+
+
+def _pairs(run: re.Match[str]) -> str:
+    text = run[0]
+    return f" {' '.join(text[at : at + 2] for at in range(max(len(text) - 1, 1)))} "
+
+
+def terms_of(words: list[str]) -> frozenset[str]:
+    return frozenset(stem(word) for word in words if word not in COMMON)
+
+
+def stem(word: str) -> str:
+    """Crude on purpose: it only has to make "ship", "ships" and "shipping" meet."""
+    if len(word) > 3 and word[-1] in "sgde" and word[0] > "9":
+        for ending in ("'s", "ing", "ed", "es", "s", "e"):
+            if word.endswith(ending) and len(word) - len(ending) >= 3:
+                word = word[: -len(ending)]
+                break
+    return _SYNONYMS.get(word, word)

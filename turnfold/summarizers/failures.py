@@ -1,0 +1,137 @@
+"""Reads an endpoint's error. Its body is only ever matched, never quoted: it may echo prompts or keys."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from turnfold.errors import ModelError
+
+_LONGEST_WAIT = 3600.0
+_READ = 500  # characters of a message: the cause comes first, and any echo of the prompt later
+
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|maximum context length|context (?:size|window|length|limit)"
+    r"|(?:prompt|input) is too long|too many (?:input )?tokens|request too large|maximum model length"
+    r"|exceeds the maximum number of tokens|max_new_tokens. must be"
+)
+_LIMIT = re.compile(
+    r"(?:context (?:length|size|window)|model length)(?: is| of)?(?: only)? \(?(\d{3,8})|> (\d{3,8})"
+)
+_COUNTED = re.compile(r"(\d{3,8}) in the messages|resulted in (\d{3,8})|has (\d{3,8}) input|long: (\d{3,8})")
+_UNSUPPORTED = re.compile(
+    r"unsupported|not support|n't support|unrecognized|unknown|unexpected|not (?:permitted|allowed|enabled)"
+    r"|extra_forbidden|invalid|unavailable|not available|not implemented|must be|only the default|failed to"
+)
+_BILLING = re.compile(
+    r"insufficient_quota|billing_|exceeded your current quota|credit balance|insufficient (?:bal|cred)"
+)
+_FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
+_NO_MODEL = re.compile(r"model_not_found|invalid model|unknown model|model\b.{0,80}(?:not found|not exist)")
+_BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key")
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    status: int
+    words: str  # the error's code, type and message, in lower case
+    param: str
+    details: Mapping[str, Any]
+    retry_after: float | None
+
+    @classmethod
+    def read(cls, status: int, body: object, headers: Mapping[str, str]) -> "Failure":
+        if isinstance(body, list) and body:
+            body = body[0]
+        if isinstance(body, dict) and body.get("error"):
+            body = body["error"]
+        details = body if isinstance(body, dict) else {"message": body}
+        message = details.get("message") or details.get("detail") or ""
+        text = message if isinstance(message, str) else json.dumps(message)
+        words = f"{details.get('code')} {details.get('type')} {text[:_READ]}".lower()
+        if status == 200:  # some gateways put the real status in the body
+            code = details.get("code")
+            status = code if isinstance(code, int) and 400 <= code < 600 else 502
+        return cls(status, words, str(details.get("param") or "").lower(), details, _retry_after(headers))
+
+    @property
+    def overflowed(self) -> bool:
+        if self.status == 429:
+            return "request too large" in self.words
+        return self.status == 413 or (self.status not in (401, 403) and bool(_OVERFLOW.search(self.words)))
+
+    @property
+    def filtered(self) -> bool:
+        return bool(_FILTERED.search(self.words))
+
+    def sizes(self) -> tuple[int | None, int | None]:
+        """The window and the prompt in the model's own tokens, where the error gives them."""
+        return self._figure("n_ctx", _LIMIT), self._figure("n_prompt_tokens", _COUNTED)
+
+    def _figure(self, key: str, pattern: re.Pattern[str]) -> int | None:
+        if isinstance(given := self.details.get(key), int) and given > 0:
+            return given
+        found = pattern.search(self.words)
+        return int(next(filter(None, found.groups()))) if found else None
+
+    def refused_feature(self, optional: Mapping[str, str]) -> str | None:
+        """Which of the request's optional features the endpoint objects to."""
+        if self.status not in (400, 422, 500, 501) or self.filtered or not _UNSUPPORTED.search(self.words):
+            return None
+        if self.param in optional:
+            return optional[self.param]
+        named = [(at.start(), word) for word in optional if (at := re.search(rf"\b{word}\b", self.words))]
+        if not named or (self.status == 500 and "support" not in self.words and "grammar" not in self.words):
+            return None
+        return optional[min(named)[1]]
+
+    def error(self, host: str, model: str) -> ModelError:
+        status, said = self.status, f"{host} answered HTTP {self.status}"
+        # Gemini words a passing rate limit as OpenAI does an empty account, but says when to retry.
+        if status == 402 or (status < 500 and _BILLING.search(self.words) and "retry in" not in self.words):
+            return ModelError(f"{said}: the account has no credit or quota left. Check its billing.", "setup")
+        if status in (401, 403) or (status == 400 and _BAD_KEY.search(self.words)):
+            if not self.filtered:
+                return ModelError(
+                    f"{said}: the key is wrong or may not use {model}. Check OPENAI_API_KEY.", "setup"
+                )
+        elif status in (404, 405, 410) or (status == 400 and _NO_MODEL.search(self.words)):
+            return ModelError(
+                f"{said}: it has no model {model}, or no chat API at this address. "
+                "Check TURNFOLD_MODEL, and OPENAI_BASE_URL, which usually ends in /v1.",
+                "setup",
+            )
+        if status < 400:
+            return ModelError(f"{said}, a redirect. Set OPENAI_BASE_URL to the final address.", "setup")
+        if status == 429:
+            advice = "If this lasts, lower TURNFOLD_CALLS_PER_MINUTE."
+            return ModelError(f"{said}: too many requests. {advice}", "rate_limited", self.retry_after)
+        if status >= 500 or status in (408, 409, 425, 499):
+            advice = "If this lasts, check the endpoint's status or log."
+            return ModelError(
+                f"{said}: it cannot serve the call now. {advice}", "unavailable", self.retry_after
+            )
+        if self.filtered:
+            advice = "Redact the turn that trips it, or use another model."
+            return ModelError(f"{said}: its content filter refused these turns. {advice}", "rejected")
+        return ModelError(f"{said}: it refused this request. The endpoint's own log says why.", "rejected")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if not (value := headers.get(name)):
+            continue
+        try:
+            seconds = float(value) * unit
+        except ValueError:
+            try:
+                seconds = parsedate_to_datetime(value).timestamp() - time.time()
+            except (ValueError, OverflowError):
+                continue
+        if math.isfinite(seconds):
+            return min(max(seconds, 0.0), _LONGEST_WAIT)
+    return None
