@@ -52,7 +52,7 @@ def _convert(role: str, message: dict[str, Any], notes: Counter[str]) -> Iterato
     for number, block in enumerate(blocks):
         if block.get("type") == "tool_use":
             # Older exports have no ids, and their results follow in the order of the calls.
-            result = next((r for r in results if r.get("tool_use_id") in (block.get("id"), None)), {})
+            result: Any = next((r for r in results if r.get("tool_use_id") in (block.get("id"), None)), {})
             results = [other for other in results if other is not result]
             call_id = block.get("id") or f"call_{str(message.get('uuid'))[-12:]}_{number}"
             yield calling([tool_call(call_id, block.get("name"), block.get("input"))], "\n\n".join(texts))

@@ -1,5 +1,6 @@
 """Finds the conversations in JSON and JSON Lines, whatever wraps them."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,9 @@ _MESSAGE_LISTS = frozenset(
 )
 # These hold conversations, or messages: ShareGPT calls its list of messages `conversations`.
 _OPEN_LISTS = frozenset({"conversations", "chats", "threads", "sessions", "data", "items", "rows", "records"})
+_OWN_LISTS = ("chat_messages", "content", "output", "summary")
 _OTHER_IDS = frozenset({"id", "callid", "toolcallid", "tooluseid", "messageid", "approvalrequestid"})
+_MESSAGES_START = re.compile(r'\[\s*\{\s*"(role|content)"')
 _MAX_DEPTH = 8
 
 
@@ -49,7 +52,7 @@ class DocumentReader:
             stream.skip_line()
         file = _Holder(stream.line)
         while char := stream.peek():
-            if char in "#/":
+            if char in "#/`":  # a remark, or the fence around JSON pasted from Markdown
                 stream.skip_line()
             else:
                 self._walk(file, 0)
@@ -79,12 +82,17 @@ class DocumentReader:
     def _object(self, holder: _Holder, line: int, depth: int) -> None:
         stream = self._stream
         rest: dict[str, Any] = {}
-        inner, listed = _Holder(line, named=True), None
+        inner, listed, by_id = _Holder(line, named=True), None, False
         for key in stream.keys():  # noqa: SIM118
             if key in rest or key == listed:
                 raise repeated_key(key)
             name = plain(key)
             is_list = name in _MESSAGE_LISTS or (name in _OPEN_LISTS and not inner.filled)
+            may_be_id = depth == 0 and not (is_list or rest or listed or key in _OWN_LISTS)
+            if may_be_id and (stream.peek() == "[" if by_id else stream.starts(_MESSAGES_START)):
+                by_id = True
+                self._keyed_conversation(key)
+                continue
             if not is_list or "role" in rest or stream.peek() != "[":
                 rest[key] = stream.value()
                 continue
@@ -101,14 +109,25 @@ class DocumentReader:
                     inner.filled = True
                     self._listed_message(inner)
 
+        if by_id and (stray := next(iter(rest), listed)):
+            raise Unreadable(
+                f"the keys of this object were taken for conversation ids, but {shown(stray)} does not fit. "
+                'If the object is one conversation, call its list "messages".'
+            )
         if "turnfold" in rest:
             self._exported(rest, line)
         if isinstance(rest.get("mapping"), dict) or isinstance(rest.get("chat_messages"), list):
             self._product_export(rest, line)
         elif inner.number or (listed and not inner.filled):
             self._conversation(inner, rest, alone=depth == 0 and self._single)
-        elif listed is None and "turnfold" not in rest:
+        elif listed is None and "turnfold" not in rest and not by_id:
             self._message(holder, line, rest)
+
+    def _keyed_conversation(self, id: str) -> None:
+        holder = _Holder(self._stream.line, named=True, has_id=True)
+        for _ in self._stream.items():
+            self._listed_message(holder)
+        self._spool.name(holder.number or self._spool.begin(holder.line), conversation_id(id), holder.line)
 
     def _listed_message(self, holder: _Holder) -> None:
         line = self._stream.line
@@ -119,7 +138,7 @@ class DocumentReader:
 
     def _message(self, holder: _Holder, line: int, row: Any) -> None:
         if not isinstance(row, dict):
-            kind = "null" if row is None else {str: "text", list: "a list"}.get(type(row), "a plain value")
+            kind = "null" if row is None else "a list" if isinstance(row, list) else "a plain value"
             raise Unreadable(
                 f"expected a message or a conversation, which is a JSON object, but found {kind}."
             )

@@ -1,6 +1,7 @@
 """The names that files use for fields and roles."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -77,7 +78,7 @@ class Vocabulary:
         self.chosen = options.columns
         self._fields = {name: found for name, found in _FIELD.items() if found[0] not in options.columns}
         self._fields |= {plain(name): (field, 0) for field, name in options.columns.items() if name}
-        self._roles = _ROLE | {word.strip().casefold(): role for word, role in options.roles.items()}
+        self._roles = _ROLE | {_word(word): role for word, role in options.roles.items()}
         self.match = lru_cache(maxsize=256)(self._match)
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -112,7 +113,7 @@ class Vocabulary:
 
 
 def _word(value: Any) -> str:
-    return str(value).strip().casefold()
+    return unicodedata.normalize("NFKC", str(value)).strip().rstrip(".:").casefold()
 
 
 def conversation_id(value: Any) -> str:

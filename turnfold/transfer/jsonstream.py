@@ -70,6 +70,13 @@ class JsonStream:
             if self._at < len(self._text) or not self._fill():
                 return self._text[self._at : self._at + 1]
 
+    def starts(self, pattern: re.Pattern[str]) -> bool:
+        """Whether the next value begins like this, within a few hundred characters."""
+        self.peek()
+        while len(self._text) - self._at < 256 and self._fill():
+            pass
+        return pattern.match(self._text, self._at) is not None
+
     def skip_line(self) -> None:
         while (end := self._text.find("\n", self._at)) < 0:
             self._at = len(self._text)

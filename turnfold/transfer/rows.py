@@ -30,7 +30,7 @@ def read_row(
     used = {fields[f] for f in ("conversation", "time", "date", "position", "pinned") if f in fields}
     marks = {"pinned": True} if _truth(values.get("pinned")) else {}
     word = values.get("role", row.get("type") if words.is_role(row.get("type")) else None)
-    inner = values.get("content")
+    inner: Any = values.get("content")
     if table and isinstance(inner, str) and ("role" not in fields or plain(fields["content"]) == "message"):
         inner = parse_json(inner)
 
@@ -75,6 +75,8 @@ def _is_item(row: dict[str, Any]) -> bool:
 
 def _is_native(row: dict[str, Any]) -> bool:
     if "role" not in row:
+        if list(row) == ["id"]:
+            return isinstance(row["id"], str) and "_" in row["id"]  # a reference to a Responses item
         return _is_item(row) and not any(name in row for name in ("sender", "from", "author", "speaker"))
     if row["role"] not in ROLES:
         return False

@@ -88,6 +88,8 @@ class Spool:
     def add(self, number: int, line: int, entry: Entry, *, first: bool = False) -> None:
         self.turns += 1
         at = self._clock.read(entry.time, self.source, line)
+        if entry.message.get("content", True) in ("", None) and len(entry.message) == 2:
+            self.notes["Messages without text were kept"] += 1
         body = marshal.dumps((entry.message, entry.marks))
         self._db.execute(
             "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, body) "

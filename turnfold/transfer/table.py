@@ -18,7 +18,7 @@ _MAX_CELL = 1 << 27
 _NULLS = frozenset({"", "NULL", "null", "\\N", "None", "NaN", "nan", "N/A", "n/a", "NA", "#N/A", "<null>"})
 _TEXT_FIELDS = ("content", "prompt", "response")
 _NEEDED = ("conversation", "role", "time", "date", "position", *_TEXT_FIELDS)
-_REMARK = re.compile(r"#.*|\(\d+ rows?( affected)?\)|[-=+_ ]+", re.DOTALL)
+_REMARK = re.compile(r"#.*|```\w*|\(\d+ rows?( affected)?\)|[-=+_ ]+", re.DOTALL)
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 _PART = re.compile(r"(input_|output_)?(text|image|file|audio)|image_url|tool_(use|result)|thinking|document")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}

@@ -34,7 +34,7 @@ _GROUPED = re.compile(r"\d{1,3}([,.' ])\d{3}(\1\d{3}){2,}([.,]\d+)?")
 _CLOCK = re.compile(
     r"(?:(?<=\d)t|(?<![\d:+]))(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?"
     r" ?(?:(?P<half>[ap])\.?m\b\.?)? ?(?P<zone>[a-z]{1,4}\b)?"
-    r" ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?\b(?: utc\b| ?\(.*\))?)?"
+    r" ?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?\b(?: [a-z]{3,4}$| ?\(.*\))?)?"
 )
 _FILLER = re.compile(r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|at|of)\b")
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")

@@ -1,0 +1,38 @@
+import json
+
+import pytest
+
+from turnfold.transfer.read import read_conversations
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes text or bytes as they are, a .jsonl file as one value a line, and anything else as JSON."""
+
+    def save(content, name="chats.json"):
+        if not isinstance(content, str | bytes):
+            is_lines = name.endswith(".jsonl")
+            content = (
+                "".join(json.dumps(v) + "\n" for v in content) if is_lines else json.dumps(content, indent=1)
+            )
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture
+def read_turns(save):
+    def read_turns(content, name="chats.json", **options):
+        return {c.id: list(c.turns) for c in read_conversations(save(content, name), **options)}
+
+    return read_turns
+
+
+@pytest.fixture
+def read(read_turns):
+    def read(content, name="chats.json", **options):
+        return {id: [t.message for t in turns] for id, turns in read_turns(content, name, **options).items()}
+
+    return read
