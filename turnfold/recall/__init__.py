@@ -1,1 +1,1 @@
-"""Terms, ranking and packing for recall. No I/O."""
+"""Finding earlier turns: terms, ranking, packing and quoting. No I/O."""

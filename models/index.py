@@ -1,0 +1,33 @@
+"""The recall index. All of it is derived from turns; turnfold.recall describes the bytes."""
+
+from sqlalchemy import Column, Integer, LargeBinary, Table, Text
+
+from turnfold.models.base import metadata
+
+# Six bytes for each turn, 64 turns a page. The end of the last page is how far the index reaches.
+index_outlines = Table(
+    "index_outlines",
+    metadata,
+    Column("conversation_id", Text(collation="C"), primary_key=True),
+    Column("page", Integer, primary_key=True, autoincrement=False),
+    Column("records", LargeBinary, nullable=False),
+)
+
+# A fold adds one row here. Every so often they are merged into index_postings.
+index_batches = Table(
+    "index_batches",
+    metadata,
+    Column("conversation_id", Text(collation="C"), primary_key=True),
+    Column("first_seq", Integer, primary_key=True, autoincrement=False),
+    Column("entries", LargeBinary, nullable=False),
+)
+
+# The turns that hold a term. A row spans 8,192 turns at most, so that appending to it stays cheap.
+index_postings = Table(
+    "index_postings",
+    metadata,
+    Column("conversation_id", Text(collation="C"), primary_key=True),
+    Column("term", LargeBinary, primary_key=True),
+    Column("block", Integer, primary_key=True, autoincrement=False),
+    Column("postings", LargeBinary, nullable=False),
+)

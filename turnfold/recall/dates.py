@@ -1,0 +1,61 @@
+"""Dates that a query names, and the terms under which turns of those dates are indexed."""
+
+import re
+from datetime import date, timedelta
+from typing import NamedTuple
+
+MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_NUMBERS = {name: number for number, month in enumerate(MONTHS, 1) for name in (month, month[:3])} | {
+    "sept": 9
+}
+_ALSO_WORDS = frozenset(_NUMBERS) - frozenset(MONTHS) | {"may", "march"}
+_NAMED = re.compile(
+    rf"\b(?:(?P<lead>in|during|of|last|since|early|late|mid) |(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?"
+    rf"(?P<month>{'|'.join(_NUMBERS)})\b\.?(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?"
+    r"(?:,? ?(?P<year>\d{4})\b)?"
+)
+_ISO = re.compile(r"(?<!\d)(\d{4})[-/](\d\d?)(?:[-/](\d\d?))?(?!\d)")
+_CJK = re.compile(r"(?:(\d{4})[年년] ?)?(\d\d?)[月월](?: ?(\d\d?)[日号일])?")
+_YESTERDAY = re.compile(r"\byesterday\b|昨[天日]")
+_MAX_PERIODS = 4
+
+
+class Period(NamedTuple):
+    """A day, or a whole month if `day` is 0; in any year if `year` is 0."""
+
+    year: int
+    month: int
+    day: int
+
+    def closeness(self, when: date) -> float:
+        """From 0 to 1. People tell of a thing on the day or soon after, seldom before."""
+        try:
+            late = (when - date(self.year or when.year, self.month, self.day or 1)).days
+        except ValueError:
+            return 0
+        if self.day:
+            return 1 if -1 <= late <= 3 else 0.3 if -7 <= late <= 14 else 0
+        return 0.9 if 0 <= late <= 31 else 0.3 if 0 <= late <= 45 else 0
+
+    @property
+    def term(self) -> str:
+        return f"@{self.month}-{self.day}"
+
+
+def date_terms(when: date) -> list[str]:
+    return [Period(0, when.month, day).term for day in (0, when.day)]
+
+
+def periods(text: str, today: date | None = None) -> list[Period]:
+    """`text` is normalized."""
+    found = [Period(*(int(part or 0) for part in parts)) for parts in _ISO.findall(text) + _CJK.findall(text)]
+    for match in _NAMED.finditer(text):
+        day = match["before"] or match["after"]
+        if day or match["year"] or match["lead"] or match["month"] not in _ALSO_WORDS:
+            found.append(Period(int(match["year"] or 0), _NUMBERS[match["month"]], int(day or 0)))
+    if today and _YESTERDAY.search(text):
+        found.append(Period(*(today - timedelta(1)).timetuple()[:3]))
+    return [period for period in found if 1 <= period.month <= 12 and period.day <= 31][:_MAX_PERIODS]

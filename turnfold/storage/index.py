@@ -1,0 +1,114 @@
+"""The recall index: the worker writes it, and recall and search read a bounded part of it."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+from uuid import UUID
+
+from turnfold.messages.tokens import Counter, count_text
+from turnfold.messages.turn import Turn
+from turnfold.recall.matching import best_matches
+from turnfold.recall.outline import PAGE_TURNS, Outline
+from turnfold.recall.packing import Recalled, assemble, candidates, choose
+from turnfold.recall.postings import Postings, decode, encode, pack
+from turnfold.recall.query import parse
+from turnfold.recall.quoting import FRAME_TOKENS
+from turnfold.recall.ranking import MAX_PAGES, Ranking, best_pages, rough_scores, top
+from turnfold.storage.statement import Program, Rows, Statement
+
+__all__ = ["Recalled", "index_turns", "recall", "search"]
+
+BATCH_TURNS = 500
+BATCH_TOKENS = 200_000  # a batch ends with the turn that passes this
+# Postings that a query reads: one for each turn of the conversation, within these bounds.
+MIN_POSTINGS, MAX_POSTINGS = 1_500, 10_000
+
+_WRITE = "SELECT turnfold.index_write(%s, %s, %s, %s, %s)"
+_LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
+_PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
+_TURNS = "SELECT * FROM turnfold.index_turns_at(%s, %s)"
+_NEXT = "SELECT * FROM turnfold.index_turns_next(%s, %s, %s, %s)"
+_NEWEST = "SELECT * FROM turnfold.index_turns_newest(%s, %s, %s, %s)"
+
+
+class _Lookup(NamedTuple):
+    indexed: int
+    postings: dict[int, Postings]
+    records: bytes | None  # the whole outline, if it is short enough
+
+
+def index_turns(conversation_id: str, lease: UUID, through: int, turns: Sequence[Turn] = ()) -> Program[None]:
+    """Brings the index up to turn `through`, and stops silently if the lease is lost.
+
+    `turns` are contiguous originals that the caller already holds.
+    """
+    held = [turn for turn in turns if turn.seq <= through]
+    # Nearly always the index ends where these start. If not, the write is refused and says where it ends.
+    batch = held[:BATCH_TURNS]
+    while True:
+        first = batch[0].seq if batch else 0
+        [(indexed,)] = yield Statement(_WRITE, (conversation_id, lease, first, *encode(batch)))
+        if indexed is None or indexed >= through:
+            return
+        if held and held[0].seq <= indexed + 1 <= held[-1].seq:
+            batch = held[indexed + 1 - held[0].seq :][:BATCH_TURNS]
+            continue
+        last = min(through, indexed + BATCH_TURNS)
+        batch = _turns((yield Statement(_NEXT, (conversation_id, indexed, last, BATCH_TOKENS), binary=True)))
+        if not batch or batch[0].seq != indexed + 1:
+            return
+
+
+def recall(
+    conversation_id: str, query: str, *, room: int, present: Collection[int], count: Counter = count_text
+) -> Program[Recalled | None]:
+    """The indexed turns most worth `room` tokens, as one message; None if nothing matches or fits."""
+    asked = parse(query, datetime.now(UTC).date())
+    if room <= FRAME_TOKENS or not (keys := asked.keys):
+        return None
+    indexed, postings, records = yield from _lookup(conversation_id, keys, MAX_PAGES * PAGE_TURNS)
+    if records:
+        outline = Outline(range(MAX_PAGES), records)
+    elif pages := best_pages(asked, postings, indexed):
+        [(pages, records)] = yield Statement(_PAGES, (conversation_id, _array(pages)), binary=True)
+        if not records:
+            return None
+        outline = Outline(pages, records)
+    else:
+        return None
+    places = Ranking(asked, postings, indexed, outline).places()
+    if not (chosen := choose(candidates(outline, places, present), room)):
+        return None
+    rows = yield Statement(_TURNS, (conversation_id, _array(turn.seq for turn in chosen)), binary=True)
+    return assemble(chosen, _turns(rows), room, count)
+
+
+def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn]]:
+    """Turns that hold words of the query, best first, among them the newest that are not indexed yet."""
+    asked = parse(query)
+    if limit <= 0 or not asked.words:
+        return []
+    indexed, postings, _ = yield from _lookup(conversation_id, list(asked.words), 0, MAX_POSTINGS)
+    rows = yield Statement(_NEWEST, (conversation_id, indexed, BATCH_TURNS, BATCH_TOKENS), binary=True)
+    if seqs := top(rough_scores(dict.fromkeys(asked.words, 1.0), postings, indexed), 2 * limit + 20):
+        rows = rows + (yield Statement(_TURNS, (conversation_id, _array(seqs)), binary=True))
+    return best_matches(asked, _turns(rows), postings, indexed)[:limit]
+
+
+def _lookup(
+    conversation_id: str, keys: list[int], outline: int, least: int = MIN_POSTINGS
+) -> Program[_Lookup]:
+    params = (conversation_id, pack(keys), least, MAX_POSTINGS, outline)
+    [(indexed, merged, entries, records)] = yield Statement(_LOOKUP, params, binary=True)
+    return _Lookup(indexed, decode(keys, merged or b"", entries or b""), records)
+
+
+def _array(values: Iterable[int]) -> str:
+    """Several times faster than having the driver adapt a list."""
+    return "{" + ",".join(map(str, values)) + "}"
+
+
+def _turns(rows: Rows) -> list[Turn]:
+    messages = json.loads("[" + ",".join([row[1] for row in rows]) + "]")
+    return [Turn(row[0], message, *row[2:]) for row, message in zip(rows, messages, strict=True)]
