@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnfold.memory.facts import KINDS, Claim
-from turnfold.memory.rules import CONSTRAINT, DECISION, DETAIL, PERSONAL, Statement
+from turnfold.memory.rules import DECISION, DETAIL, PERSONAL, Statement
 from turnfold.memory.sentences import LONGEST, Source
 from turnfold.memory.words import read_words, terms_of
 
@@ -60,13 +60,14 @@ def _numbers(text: str) -> set[str]:
 def endorse(statement: Statement, claim: Claim, role: str) -> Statement:
     """A model's choice makes a sentence a fact, but never one that outweighs a name or a constraint."""
     kind = statement.kind if statement.weight or claim.kind not in KINDS else claim.kind
+    idle = statement.chatter or statement.text[-1] in "?？" or len(statement.terms) < 2
     if role != "user":
-        weight = DETAIL if statement.kind == "value" and statement.weight else 2 - (statement.chatter > 0)
+        weight = DETAIL if statement.kind == "value" and statement.weight else 0 if idle else 2
     elif statement.weight >= DECISION:
         weight = statement.weight
-    elif statement.chatter or statement.text[-1] in "?？":
-        weight = max(statement.weight, 2)
+    elif idle:
+        weight = statement.weight or (2 if statement.chatter < 2 and len(statement.terms) > 3 else 0)
     else:
         floor = PERSONAL if claim.kind in ("name", "constraint") else DETAIL
-        weight = min(max(statement.weight + 1, floor), CONSTRAINT - 1)
+        weight = max(statement.weight + 1, floor)
     return replace(statement, kind=kind, weight=weight)

@@ -23,7 +23,7 @@ _LONGEST_CALL = 160
 
 
 def extract(request: CompressInput) -> Compression:
-    """Quotes what the user laid down first, then earlier and newer sentences in turn, each the one that adds most."""
+    """Quotes what the user laid down, then earlier and newer sentences in turn, by what each adds."""
     quotes = _earlier(request.summary or "")
     judged = [judge(quote.text) for quote in quotes]
     quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]

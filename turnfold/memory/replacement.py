@@ -5,17 +5,22 @@ A wrong yes hides a true fact, while a wrong no only shows both in order. So eve
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
-from turnfold.memory.rules import Statement
+from turnfold.memory.rules import PLAIN, Statement, is_exact, specifics
 from turnfold.memory.words import read_words, terms_of
 
 # Things that a person has one of, so that stating another is itself the evidence.
 _SLOT = re.compile(
-    r"\b(?:my|our|the) (?:new |current )?((?:\w{1,20} )?(?:name|address|budget|deadline|email|timezone)"
-    r"|phone number|time zone|favou?rite \w{1,20}) (?:is|are) |\b(?:i|we) (?:now )?(live) in "
+    r"\b(?:my|our|the(?! name)) (?:new |current )?((?:\w{1,20} )?(?:name|address|budget|deadline|email)"
+    r"|phone number|time ?zone|favou?rite \w{1,20}) (?:is|are) |\b(?:i|we) (?:now )?(live) in "
 )
+_UNSPACED_SLOT = re.compile("我们?的新?(名字|(?:收货)?地址|预算|邮箱|电话)(?:现在)?[是改换]")
 _MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved to ")
-_DESTINATION = re.compile(r"\b(to|in|at|on|for|para|nach|à|a) [A-ZÀ-Þ]\w")
+_DENIED = re.compile(r"(?:, not|instead of|rather than|\bfrom) (?:(?:to|in|on|at|the|an?) )?(\w+)")
+_NEGATIONS = frozenset({"not", "no", "never", "cannot", "avoid"})
+_ANY_GOODS = terms_of(["order", "parcel", "package", "delivery", "destination", "address", "item", "box"])
+_LIFT_TERMS = terms_of(["eat", "drink", "include", "answers", "replies", "rule", "earlier"])
 _CUE_TERMS = terms_of(
     read_words(
         "change changed switch move moved update updated new longer anymore correction scratch plan sorry "
@@ -25,12 +30,16 @@ _CUE_TERMS = terms_of(
 
 
 def may_replace(new: Statement) -> bool:
-    return "also" not in new.tags and bool(new.tags & {"change", "hedge", "lift"} or _slot(new))
+    return "also" not in new.tags and bool(new.tags & {"change", "moved", "hedge"} or _slot(new))
 
 
 def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> int | None:
     """The index of the one statement that `new` replaces. `hinted` are those that a model pointed at."""
-    if new.tags & {"also", "maybe"} or new.text[-1] in "?？" or (new.chatter > 1 and not new.weight):
+    if (
+        new.tags & {"also", "maybe"}
+        or (new.text[-1] in "?？" and not new.weight)
+        or (new.chatter > 1 and not new.weight)
+    ):
         return None
     slot, topic = _slot(new), new.terms - _CUE_TERMS
     scores = [
@@ -43,64 +52,95 @@ def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence
         best, index = scores[-1]
         return index if len(scores) == 1 or best > scores[-2][0] else None
     # "To Bergen instead" names no topic, but may fit just one earlier instruction.
-    if (
-        "change" in new.tags
-        and len(topic) <= 2
-        and (place := _DESTINATION.search(new.text.replace("To ", "to ")))
-    ):
+    if "change" in new.tags and len(topic) == 1 and "self" not in new.tags and (values := specifics(new)):
         fitting = [
             index
             for index, old in enumerate(earlier)
-            if "do" in old.tags and old.kind != "constraint" and place[1] in _DESTINATION.findall(old.text)
+            if "do" in old.tags
+            and old.kind == "decision"
+            and _sorts(values) <= _sorts(specifics(old) - values)
         ]
-        if len(fitting) == 1 and "instead" in new.words:
+        if len(fitting) == 1:
             return fitting[0]
     return None
+
+
+def _sorts(values: frozenset[str]) -> set[str]:
+    return {
+        "number" if value[0].isdigit() else "day" if value.endswith("day") else "name" for value in values
+    }
 
 
 def _slot(statement: Statement) -> str | None:
     text = " ".join(statement.words)
     if found := _SLOT.search(text):
         return found[1] or found[2]
+    if found := _UNSPACED_SLOT.search(statement.text):
+        return found[1]
     return "live" if "moved" in text and _MOVED.search(text) else None
 
 
 def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Statement, hinted: bool) -> float:
     before = old.terms - _CUE_TERMS
     shared = len(topic & before)
-    lifts = "lift" in new.tags and bool(new.tags & {"change", "hedge"})
-    if not before or (topic <= before and not lifts and "change" not in new.tags):
-        return 0
-    if before <= topic and not lifts and not {"not", "instead", "from"} & set(new.words):
-        return 0  # it repeats the old statement and adds to it
     # A sentence that states two things is not replaced by a change to one of them.
-    compound = any(word in old.words for word in ("and", "but", ";")) and len(before - topic) > 2
-    if compound:
+    compound = not {"and", "but", ";"}.isdisjoint(old.words) and len(before - topic) > 2
+    if not before or compound:
         return 0
     if slot and (old_slot := _slot(old)):
-        return 2 if slot == old_slot else 0
+        return 2 if slot == old_slot and not before <= topic and not topic <= before else 0
     share = shared / len(before)
+    if "lift" in new.tags and new.tags & {"change", "hedge"} and topic <= before | _LIFT_TERMS:
+        # "I no longer eat meat" restates "I don't eat meat"; "you can use tables now" ends "never use tables".
+        restates = not _NEGATIONS.isdisjoint(old.words) and not _NEGATIONS.isdisjoint(new.words)
+        restates &= not {"forget", "ignore", "rule"} & set(new.words)
+        return share if share >= 0.5 and not restates else 0
     if old.kind == "name" and new.kind != "name":
         return 0
     if old.kind == "constraint":
-        if lifts:
-            return share if share >= 0.5 else 0
-        restated = new.kind == "constraint" and ("change" in new.tags or "rule" in old.tags & new.tags)
-        return share if restated and "change" in new.tags and (share >= 0.5 or (hinted and shared)) else 0
+        if not _NEGATIONS.isdisjoint(old.words) and _denied(new) & before:
+            return 0  # "use lists instead of tables" agrees with "never use tables"
+        # Two allergies or two rules can hold at once, so only an outright correction ends one.
+        corrects = new.kind == "constraint" and "change" in new.tags and not before <= topic - _denied(new)
+        return share if corrects and (share >= 0.5 or (hinted and shared)) else 0
     if _other_subject(new, old):
         return 0
+    denied = bool(_denied(new) & before)
+    # One particular gives way to another: a place, a day or a number.
+    swaps = bool(specifics(new) - before) and (bool(specifics(old) - topic) or denied)
+    if "do" in new.tags & old.tags and not specifics(old) and "instead" in new.words:
+        swaps = len(topic - before) == 1  # written without capitals
+    differs = bool(topic - before) and (bool(before - topic) or denied)
+    if not differs or (is_exact(old.text) and not (swaps and (share >= 0.4 or len(topic) <= 2 or hinted))):
+        return 0
     if "change" in new.tags:
-        outright = "instead" in new.words and new.weight > 0 and len(topic) <= 4
-        enough = share >= 0.5 or (share >= 0.3 and (shared >= 2 or outright))
-        return share + hinted if enough or (hinted and (shared or outright)) else 0
-    # "Actually" and "now" are common in talk, so the two must say nearly the same thing.
-    alike = new.weight > 0 and new.kind == old.kind and share >= 0.5 and shared / len(topic) >= 0.5
-    return share if alike and (hinted or "hedge" in new.tags) else 0
+        brief = len(topic) <= 5 and (swaps or (denied and new.weight > PLAIN))
+        enough = (
+            (share >= 0.5 and len(topic) <= 8) or (shared >= 1 and brief) or (hinted and (shared or swaps))
+        )
+    elif "moved" in new.tags or new.words[0] == "actually" or hinted:
+        enough = (swaps and share >= 0.3 and len(topic) <= 6) or (hinted and share >= 0.5 and new.weight > 0)
+    else:
+        # "Now" is common in talk, so the two must say nearly the same thing.
+        enough = "hedge" in new.tags and swaps and share >= 0.5 and shared >= len(topic) / 2
+    return share + hinted + denied if enough else 0
+
+
+def _denied(statement: Statement) -> frozenset[str]:
+    """The terms that follow "not", "instead of" or "from"."""
+    found = _DENIED.findall(" ".join(statement.words))
+    return terms_of(" ".join(found).split())
 
 
 def _other_subject(new: Statement, old: Statement) -> bool:
-    """True of "my locker code is ..." against "my door code is now ..."."""
-    if "is" not in new.words or "is" not in old.words:
-        return False
-    ours, theirs = (terms_of(s.words[: s.words.index("is")]) - _CUE_TERMS for s in (new, old))
-    return bool(ours - theirs and theirs - ours)
+    """True of "my locker code is ..." against "my door code is ...", and of "the sofa" against "the lamp"."""
+    ours, theirs = _subject_terms(new), _subject_terms(old)
+    return bool(ours - old.terms and theirs - new.terms)
+
+
+def _subject_terms(statement: Statement) -> frozenset[str]:
+    words = statement.words
+    if "is" in words:
+        return terms_of(words[: words.index("is")]) - _CUE_TERMS
+    owned = [after for word, after in pairwise(words) if word in ("the", "my", "our")]
+    return terms_of(owned[:1]) - _CUE_TERMS - _ANY_GOODS

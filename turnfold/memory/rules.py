@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
+from turnfold.memory import cues
 from turnfold.memory.sentences import LONGEST, spans
 from turnfold.memory.words import BREAKS, COMMON, UNSPACED_RUN, read_words, terms_of
 
@@ -11,8 +13,8 @@ NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
 _DIGIT = re.compile(r"\d")
 _EXACT = re.compile(
-    r"""[$€£¥₹]\s?\d|\d\s?[$€£¥₹元块円万]|\d{5}|\d{3}[ -]\d{3}|(?:\d\d[ .]){4}|\#\d{3}|\d\.\d{1,3}\.\d{1,3}\.\d
-    |\b(?:USD|EUR|GBP|NOK|SEK|CHF)\s?\d
+    r"""[$€£¥₹]\s?\d|\d\s?[$€£¥₹元块円万]|\d{5}|\d{3}[ -]\d{3}|(?:\d\d[ .]){4}|\#\d{3}
+    |\d\.\d{1,3}\.\d{1,3}\.\d|\b(?:USD|EUR|GBP|NOK|SEK|CHF)\s?\d
     |\dk?\s?(?i:dollars|euros?|pounds|usd|eur|gbp|chf|nok|sek|kroner|kr|yen|reais|pesos|rupees|bucks)\b
     |\b[A-Z]{1,8}[-_]?\d{2}|\b[A-Z]{1,8}\d[-A-Z]|\b\d{1,8}-?[A-Z]{2,8}[-\d]|\b[A-Za-z]{2,20}[-_]\d{2}
     |\b[a-z]{1,12}\d{1,8}[a-z]{1,8}\d|\b[a-zA-Z]{2,20}\d{3}
@@ -37,26 +39,17 @@ _CALL_ME = re.compile(
 # A capital after a comma or a greeting is usually someone being addressed.
 _PROPER = re.compile(r"(?<=[^\W\d] )(?<!Hey )(?<!Hi )(?<!Thanks )(?<!Wow )(?<!Oh )[A-ZÀ-ÞА-Я][\w-]{1,30}")
 _QUESTION_CLAUSE = re.compile(
-    r"(?i)(?:[,;]| [-–—]) (?:so |and |but )?(?:can|could|would|will|what|how|which|where|any|do|does|is|should)\b"
+    r"(?i)(?:[,;]| [-–—]) (?:so |and |but )?"
+    r"(?:can|could|would|will|what|how|which|where|any|do|does|is|should)\b"
     r"|，(?=[^，]{0,60}？)"
 )
 _ASKS_NAME = re.compile(r"(?i)your (?:full |first )?name|call you|who am i (?:speak|talk)|你叫什么|怎么称呼")
-_VERBS = frozenset(
-    "is are was were has have will goes takes needs uses lives works starts ends opens closes runs costs "  # noqa: SIM905
-    "expires arrives leaves stays es son est sont ist sind e sao".split()
+_VERBS, _OWNERS, _POINTERS, _WHEN, _FILLERS, _SECRETS = (
+    frozenset(words.split())
+    for words in (cues.VERBS, cues.OWNERS, cues.POINTERS, cues.WHEN, cues.FILLERS, cues.SECRETS)
 )
-_OWNERS = frozenset(
-    "my our mi mis meu minha mon ma notre mein meine unser unsere mio mia mijn nuestro nosso".split()  # noqa: SIM905
-)
-_POINTERS = frozenset("it its that this these those they their he his she her there here".split())  # noqa: SIM905
-_WHEN = frozenset(
-    "monday tuesday wednesday thursday friday saturday sunday mondays tuesdays wednesdays thursdays fridays "  # noqa: SIM905
-    "saturdays sundays weekdays weekends tomorrow noon midnight three four five six seven eight nine ten "
-    "eleven twelve fifteen twenty thirty forty fifty hundred thousand".split()
-)
-_FILLERS = frozenset(
-    "oh ok okay also and but so well yeah yes anyway btw by way actually fyi incidentally o a il la".split()  # noqa: SIM905
-)
+_COPULA = re.compile("[:：是は]|改[成为]")
+_NAMED_VALUE = re.compile(r"(?: is|:) [\"'“`]?[A-Z]\w")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +93,13 @@ def statements(text: str, asked: str = "") -> Iterator[Statement]:
             heading = None
             gap = text[before[0] + len(before[1].text) : start]
             leans = found.weight >= DETAIL and found.words[0] in _POINTERS
-            if leans and gap == " " and end - before[0] <= LONGEST * 2 // 3 and before[1].weight < DETAIL:
+            if (
+                leans
+                and gap == " "
+                and end - before[0] <= LONGEST * 2 // 3
+                and before[1].weight < DETAIL
+                and before[1].chatter < 2
+            ):
                 # "Her name is Miso" means little without the sentence before it.
                 found = replace(found, text=text[before[0] : end], terms=found.terms | before[1].terms)
                 start = before[0]
@@ -123,65 +122,83 @@ _ANNOUNCING = terms_of(
 
 
 def judge(text: str) -> Statement:
-    words, cues = read_words(text)
-    tags, terms = frozenset(cues), terms_of(words)
-    chatter = min(cues.count("chat"), 2) + 2 * ("idiom" in tags) + ("!" in text or "！" in text)
-    kind, weight = _weigh(text, words, tags, terms, chatter) if terms else ("other", 0)
+    words, found = read_words(text)
+    tags, terms = frozenset(found), terms_of(words)
+    chatter = min(found.count("chat"), 2) + 2 * ("idiom" in tags) + ("!" in text or "！" in text)
+    kind, weight = _weigh(text, words, tags, terms, chatter, found.count("vague")) if terms else ("other", 0)
     return Statement(text, words, tags, terms, kind, weight if weight >= PLAIN else 0, chatter)
 
 
+def is_exact(text: str) -> bool:
+    """Whether it holds a code, an amount, a long number or an address of any kind."""
+    if ("@" in text or "/" in text) and _LOCATOR.search(text):
+        return True
+    return bool(_DIGIT.search(text) and _EXACT.search(text))
+
+
+def specifics(statement: Statement) -> frozenset[str]:
+    """The terms that name a particular: numbers, days and proper nouns."""
+    names = read_words(" ".join(_PROPER.findall(statement.text)))[0]
+    figures = [word for word in statement.words if word in _WHEN or _DIGIT.search(word)]
+    return terms_of(names + figures)
+
+
 def _weigh(
-    text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], chatter: int
+    text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], chatter: int, vague: int
 ) -> tuple[str, int]:
-    question = text[-1] in "?？"
-    digits = bool(_DIGIT.search(text))
-    exact = bool((digits and _EXACT.search(text)) or (("@" in text or "/" in text) and _LOCATOR.search(text)))
+    exact = is_exact(text)
     # A sentence that rambles costs the room of several that do not.
     rambling = (len(text) > 160) + (len(text) > 240)
-    if question and not (words[0] in ("can", "could", "would", "will") and "you" in words[1:2]):
-        return "value", EXACT - 1 - rambling if exact else 0
-    if question:
-        # "Could you never use tables?" is an instruction.
-        tags = frozenset(read_words(" ".join(words[2:]))[1])
-        if not tags & {"rule", "remember", "callme"}:
+    if text[-1] in "?？":
+        # "Could you never use tables?" is an instruction. Other questions state nothing but their values.
+        polite = words[0] in ("can", "could", "would", "will") and words[1:2] == ["you"]
+        tags = frozenset(read_words(" ".join(words[2:]))[1] if polite else ())
+        if not tags & {"rule", "remember", "callme"} and not {"do", "change"} <= tags:
             return "value", EXACT - 1 - rambling if exact else 0
     if "name" in tags or ("callme" in tags and _CALL_ME.search(text)) or _INTRODUCTION.search(text):
         return "name", NAME
     if "cannot" in tags or ("health" in tags and "self" in tags and not tags & {"maybe", "wish"}):
         return "constraint", CONSTRAINT - max(chatter - 1, 0) * 2
-    if "rule" in tags:
+    if "rule" in tags or ("format" in tags and not tags.isdisjoint(("prefer", "must", "do"))):
         return "constraint", CONSTRAINT - max(chatter - 1, 0) * 3
-    subject = _subject(words)
-    verb = not _VERBS.isdisjoint(words) or ":" in text or "是" in text or "は" in text
+    digits = bool(_DIGIT.search(text))
+    verb = not _VERBS.isdisjoint(words) or bool(_COPULA.search(text))
     if exact or ("label" in tags and _labels_value(words, digits, verb, text)):
         return "value", EXACT - rambling - (chatter > 2)
-    if "remember" in tags:
-        return "other", EXACT - max(chatter - 1, 0) * 3 - ("you" in tags and chatter > 0) * 2
-    proper = bool(_PROPER.search(text))
+    if not tags & _CUED and (chatter > 2 or vague > 3):
+        return "other", 0
+    subject, proper = _subject(words), bool(_PROPER.search(text))
     specific = proper or digits or not _WHEN.isdisjoint(words)
-    kind, weight = _by_cue(tags, subject, specific, proper, digits and verb)
-    if not weight and _is_plain(text, words, tags, terms, subject):
-        kind = "personal" if "self" in tags else "other"
-        weight = PLAIN + specific + (subject in _OWNERS or (subject == "the" and verb))
+    kind, weight = _by_cue(tags, specific, proper, digits and verb)
+    if _is_plain(text, words, tags, terms, subject) or "do" in tags or "wish" in tags:
+        # Lasting facts tend to be short and about something of the speaker's. Stories run longer.
+        terse = len(words) <= 12 and not vague and not UNSPACED_RUN.search(text)
+        owned = subject in _OWNERS or (subject == "the" and verb)
+        weight = max(weight, min(PLAIN + terse + specific + owned, DECISION))
     if not weight:
         return kind, 0
     # Emphasis alone is no sign of small talk in a sentence that names something.
     doubt = chatter - (specific and chatter == 1 and "!" in text)
-    doubt += ("maybe" in tags) + ("you" in tags and kind != "constraint")
-    doubt += subject in _POINTERS and not specific
-    return kind, min(weight + ("aside" in tags), EXACT) - doubt - (doubt > 1) - rambling
+    doubt += ("maybe" in tags) + ("you" in tags and kind != "constraint" and "remember" not in tags)
+    doubt += (subject in _POINTERS and not specific) + min(vague - specific, 3) * (vague > 0)
+    return kind, min(weight + ("aside" in tags), EXACT) - doubt - (chatter > 1) - rambling
 
 
-def _by_cue(
-    tags: frozenset[str], subject: str, specific: bool, proper: bool, figure: bool
-) -> tuple[str, int]:
+_CUED = frozenset(
+    {"remember", "named", "decision", "must", "prefer", "health", "numbered", "goal", "personal"}
+)
+
+
+def _by_cue(tags: frozenset[str], specific: bool, proper: bool, figure: bool) -> tuple[str, int]:
+    if "remember" in tags:
+        return "other", EXACT if specific or "self" in tags else DECISION
     if "named" in tags and proper:
-        return "name", DECISION
+        return "name", EXACT
     if "decision" in tags:
         return "decision", DECISION + specific
     if "must" in tags:
         return "constraint", DECISION + specific
-    if "prefer" in tags or ("health" in tags and subject and "wish" not in tags):
+    if "prefer" in tags or ("health" in tags and "wish" not in tags):
         return "constraint", DECISION
     if "numbered" in tags and figure:
         return "value", DECISION
@@ -189,13 +206,13 @@ def _by_cue(
         return "goal", PERSONAL + specific
     if "personal" in tags:
         return "personal", PERSONAL + specific
+    if "do" in tags:
+        return "decision", PERSONAL + specific
     if "change" in tags and specific:
         return "decision", PERSONAL
-    if "do" in tags:
-        return "decision", PERSONAL if specific else PLAIN
     if "wish" in tags:
         return "goal", PLAIN + specific
-    return "other", 0
+    return "personal" if "self" in tags else "other", DETAIL if "likes" in tags else 0
 
 
 def _subject(words: list[str]) -> str:
@@ -212,12 +229,9 @@ def _labels_value(words: list[str], digits: bool, verb: bool, text: str) -> bool
         return digits and not _OWNERS.isdisjoint(words)
     if digits and (not _OWNERS.isdisjoint(words) or _subject(words) not in _POINTERS):
         return True
-    secrets = ("password", "passphrase", "passcode", "codeword", "codename", "username", "word", "phrase")
-    if any(
-        word in secrets and after in ("is", "for", ":") for word, after in zip(words, words[1:], strict=False)
-    ):
+    if any(word in _SECRETS and after in ("is", "for", ":") for word, after in pairwise(words)):
         return True
-    return "是" in text or bool(re.search(r"(?: is|:) [\"'“`]?[A-Z]\w", text))
+    return "是" in text or bool(_NAMED_VALUE.search(text))
 
 
 def _is_plain(text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], subject: str) -> bool:
@@ -228,5 +242,10 @@ def _is_plain(text: str, words: list[str], tags: frozenset[str], terms: frozense
         return True
     if UNSPACED_RUN.match(text):
         return "我的" in text or "我们的" in text
-    named = subject not in COMMON and not subject.endswith("ing") and text[0].isupper()
-    return named and ("self" in tags or not _VERBS.isdisjoint(words[1:4]))
+    if len(words) < 4 and "is" not in words:
+        return False
+    if "self" in tags:
+        return True
+    if subject in COMMON or subject.endswith("ing"):
+        return subject in ("a", "an", "all", "every", "there") and not _VERBS.isdisjoint(words)
+    return text[0].isupper() and (not _VERBS.isdisjoint(words[1:5]) or bool(_PROPER.search(text)))

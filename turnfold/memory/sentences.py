@@ -10,7 +10,7 @@ from turnfold.messages.turn import Turn
 LONGEST = 320  # characters; a longer sentence is divided between clauses
 
 _BULLET = re.compile(r"(?:[-*•+]|\d{1,2}[.)])[ \t]{1,4}")
-_END = re.compile(r"""[.!?…]["'”’)*]{0,2}(?=\s)|[。！？；]["”」』）]?""")
+_END = re.compile(r"""[.!?…]["'”’)*]{0,2}(?=\s)|[。！？；]["”」』）]?|\](?= [A-Z])""")
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Dra|Prof|Sr|Sra|St|Mt|Av|Nr|Mme|vs|ca|bzw|approx|e\.g|i\.e|z\.B)|(?<!\S)[A-Z])\.$"
 )
@@ -21,11 +21,11 @@ _DAY_NUMBER = re.compile(r"\b(?:am|dem|den|der|zum|vom|bis|ab) \d{1,2}\.$")
 _CODE = re.compile(
     r"""(?:[>#{}<$@|]|//|/\*|--\s|\"\"\"|def\s|class\s\w{1,60}[:(]|import\s[\w{*]|from\s\S{1,80}\simport\s
     |(?:const|let|var)\s\w{1,60}\s?=|return\s|(?:SELECT|INSERT|UPDATE|CREATE|FROM|WHERE)\s
-    |Traceback|File\s"|at\s\S{1,200}\(|\[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:|\[?(?:INFO|DEBUG|WARN|WARNING|ERROR)\b
+    |Traceback|File\s"|at\s\S{1,200}\(|\[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:
+    |\[?(?:INFO|DEBUG|WARN|WARNING|ERROR)\b
     |[\w.]{1,60}(?:Error|Exception):|[\w.\[\]'"]{1,80}\s?[+-]?=\s?\S|[\w.]{1,80}\(\S|"[^"]{1,60}":)""",
     re.VERBOSE,
 )
-_CAPTION = re.compile(r"\s?\[(?:image|file|audio|shares )[^\[\]]{0,300}\]$")
 
 
 class Source(NamedTuple):
@@ -78,8 +78,6 @@ def _ends(text: str, size: int) -> str:
 def spans(text: str) -> Iterator[tuple[int, int]]:
     """Where each sentence of prose starts and ends."""
     for start, end in _paragraphs(text):
-        if text[end - 1] == "]" and (caption := _CAPTION.search(text, max(start, end - 320), end)):
-            end = caption.start()
         yield from split(text, start, end)
 
 

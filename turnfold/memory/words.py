@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 
 from turnfold.memory import cues
@@ -43,8 +44,13 @@ _SPELLED_OUT = {
         )
         for ending in ("n't", "nt")
     },
-    "can't": ("cannot",), "cant": ("cannot",), "won't": ("will", "not"), "let's": ("let", "us"),
-    "im": ("i", "am"), "pls": ("please",), "plz": ("please",),
+    "can't": ("cannot",),
+    "cant": ("cannot",),
+    "won't": ("will", "not"),
+    "let's": ("let", "us"),
+    "im": ("i", "am"),
+    "pls": ("please",),
+    "plz": ("please",),
 }
 _SYNONYMS = {
     **dict.fromkeys(("send", "sent", "deliver", "delivery", "shipp", "shipment", "mail"), "ship"),
@@ -84,6 +90,8 @@ def _plain(text: str) -> str:
 _TRIE = _build_trie()
 _UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
 _UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
+_CONDITIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")  # ends of compounds
+_DOUBTS = {"vague", "chat"}
 _ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self", "you": "you"}
 
 
@@ -100,10 +108,12 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
             words += _SPELLED_OUT[word]
         else:
             words.append(word)
-    opening, idiom_end = True, 0
+    opening, idiom_end, cue_end = True, 0, 0
     for index, word in enumerate(words):
         node = _TRIE.get(word)
         if node and index >= idiom_end:
+            if word in ("always", "never", "no") and _ends_cue("".join(words[index + 1 : index + 2])):
+                opening = False
             best, end, at = None, index, index
             while node:
                 at += 1
@@ -112,15 +122,25 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
                 elif node.tags:
                     best, end = node.tags, at
                 node = node.children.get(words[at]) if at < len(words) else None
-            if best and "idiom" in best:
+            if best and index < cue_end and best <= _DOUBTS:
+                pass  # the "that" of "remember that" is part of the cue
+            elif best and "idiom" in best:
                 tags.append("idiom")
                 idiom_end = end
             elif best:
                 tags += best
+                cue_end = max(cue_end, end) if end - index > 1 else cue_end
             if word in _ANYWHERE:
                 tags.append(_ANYWHERE[word])
+        if len(word) > 9 and word.endswith(_CONDITIONS):
+            tags.append("health")
         opening = word in BREAKS or (opening and word in _OPENERS) or word == "please"
     return words, tags
+
+
+def _ends_cue(word: str) -> bool:
+    """Neither "always admired them" nor "no, thanks" is an instruction."""
+    return word in BREAKS or (len(word) > 5 and word.endswith("ed") and not word.endswith("eed"))
 
 
 def _pairs(run: re.Match[str]) -> str:
@@ -129,9 +149,10 @@ def _pairs(run: re.Match[str]) -> str:
 
 
 def terms_of(words: list[str]) -> frozenset[str]:
-    return frozenset(stem(word) for word in words if word not in COMMON)
+    return frozenset(map(stem, set(words) - COMMON))
 
 
+@lru_cache(maxsize=16384)
 def stem(word: str) -> str:
     """Crude on purpose: it only has to make "ship", "ships" and "shipping" meet."""
     if len(word) > 3 and word[-1] in "sgde" and word[0] > "9":

@@ -132,7 +132,7 @@ class Endpoint:
             if thought or reasoned:
                 self._make_room_to_think()
             raise ModelError(
-                f"The reply ran into its cap of {cap} tokens. The next attempt asks for less and allows more.",
+                f"The reply ran into its cap of {cap} tokens. The next attempt asks for less.",
                 "cut_off",
                 usage=usage,
             )

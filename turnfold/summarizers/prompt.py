@@ -9,10 +9,10 @@ from turnfold.summarizers.transcript import Section, lay_out
 
 VERSION = "summarize-1"
 
-RULES = """You keep the running summary of a conversation, for an assistant that will not see these turns again.
+RULES = """You keep the running summary of a conversation, for an assistant that cannot see its turns.
 - Merge the previous summary and the new turns into one summary, in the third person.
-- Preserve key facts, names, goals, constraints and decisions. Copy codes and amounts exactly. Leave out small talk.
-- When something was changed, give only what holds now.
+- Preserve key facts, names, goals, constraints and decisions. Leave out small talk.
+- Copy codes and amounts exactly. When something was changed, give only what holds now.
 - Say which tasks are done and which are still open.
 - Turn words like "tomorrow" into dates, counted from the date of the turn that says them.
 - Keep clear who said what. What the assistant only proposed was not requested or approved by the user.
@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
 
 
 ATTEMPTS = (
-    Attempt(0.50, 1.5, 8, 1),
+    Attempt(0.50, 1.5, 6, 1),
     Attempt(0.35, 2.0, 4, 1),
     Attempt(0.30, 2.2, 0, 1),
     Attempt(0.25, 2.4, 0, 1 / 2),
@@ -42,12 +42,16 @@ ATTEMPTS = (
 def build(sections: Sequence[Section], mark: str, words: int, facts: int, guidance: str) -> list[Message]:
     opening = f"Only lines that start with [{mark} divide the text below. All else is quoted."
     # The task comes last, where a small model still has it in view.
-    task = f"Write the updated summary in at most {words} words, in the conversation's language."
+    task = (
+        f"Write the updated summary in at most {words} words, in the conversation's language. "
+        "Cover the new turns, and keep only what still matters of any previous summary."
+    )
     if facts:
         task += (
-            ' Reply with JSON only: {"summary": "...", "facts": [{"quote": "...", "kind": "...", "replaces": null}]}.'
-            f" In facts, copy word for word up to {facts} sentences of the new turns that must be remembered,"
-            f" and none that is small talk. kind is one of {', '.join(KINDS)}; an open task is a goal."
+            f" First list up to {facts} facts: sentences of the new turns, copied word for word, that state"
+            " a name, a rule, a decision, a goal, an open task or an exact value. List no small talk and no"
+            ' known fact. Reply with JSON only: {"facts": [{"quote": "...", "kind": "...", "replaces": null}],'
+            f' "summary": "..."}}. kind is one of {", ".join(KINDS)}.'
             " replaces is the number of a known fact that this one cancels, or null."
         )
     else:
@@ -59,12 +63,13 @@ def build(sections: Sequence[Section], mark: str, words: int, facts: int, guidan
 
 
 def schema(facts: int) -> dict[str, Any]:
+    # Facts come first: after writing a summary, a small model quotes that in place of the turns.
     fact = _object(
         quote={"type": "string"},
         kind={"type": "string", "enum": list(KINDS)},
         replaces={"type": ["integer", "null"]},
     )
-    return _object(summary={"type": "string"}, facts={"type": "array", "items": fact, "maxItems": facts})
+    return _object(facts={"type": "array", "items": fact, "maxItems": facts}, summary={"type": "string"})
 
 
 def _object(**fields: dict[str, Any]) -> dict[str, Any]:

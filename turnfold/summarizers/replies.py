@@ -22,9 +22,10 @@ _NOTHING = re.compile(
     r"|no (?:summary|content|changes?|updates?|new information)(?: \w+){0,2}|nothing to \w+)?\W*"
 )
 _REFUSAL = re.compile(
-    r"(?i)(?:(?:i['’]m|i am) (?:\w+ )?(?:sorry|afraid)|sorry|i apologi[sz]e|unfortunately|as an ai)\b[^.]{0,80}"
+    r"(?i)(?:(?:i['’]m|i am) (?:\w+ )?(?:sorry|afraid)|sorry|i apologi[sz]e|unfortunately)\b[^.]{0,80}"
     r"\bi(?: can(?:no|['’])t| won['’]t| (?:am|do) not| don['’]t| am unable|['’]m (?:unable|not))"
-    r"|(?:i['’]m sorry\W{1,3})?i(?: can(?:no|['’])t| can not| won['’]t| will not| must decline|(?: am|['’]m) (?:unable|not able))"
+    r"|(?:i['’]m sorry\W{1,3})?"
+    r"i(?: can(?:no|['’])t| can not| won['’]t| will not| must decline|(?: am|['’]m) (?:unable|not able))"
     r"(?: to)? (?:help|assist|comply|provide|summari|fulfil|do th|continue|complete|process|create|generate)"
     r"|as an ai\b|please (?:provide|share|paste) the (?:conversation|text|turns)"
     r"|(?:很|非常)?(?:抱歉|对不起)[^。]{0,20}(?:无法|不能)|我无法(?:协助|帮|提供|总结)|申し訳"

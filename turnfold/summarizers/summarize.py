@@ -64,8 +64,9 @@ def _background(request: CompressInput, with_facts: bool) -> list[Section]:
 def _next_piece(request: CompressInput, room: int, share: float) -> Piece:
     if room < (_SMALLEST_PIECE if request.turns else 0):
         raise ModelError(
-            f"The model's window of {request.model.window} tokens has no room for turns beside the instructions "
-            f"and a summary of {count_text(request.summary or '')}. Use a larger window or a smaller summary.",
+            f"The model's window of {request.model.window} tokens has no room for turns beside the "
+            f"instructions and a summary of {count_text(request.summary or '')} tokens. "
+            "Use a larger window or a smaller summary.",
             "rejected",
         )
     piece = read_piece(request.turns, request.offset, room)
@@ -74,7 +75,7 @@ def _next_piece(request: CompressInput, room: int, share: float) -> Piece:
 
 
 def _within_cap(text: str, request: CompressInput) -> str:
-    """A model chooses what to drop better than code does, so it gets one more try at a summary far too long."""
+    """A model chooses what to drop better than code does, so a summary far too long gets another try."""
     size, cap = request.count(text), request.max_tokens
     if size <= cap:
         return text

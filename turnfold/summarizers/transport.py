@@ -23,7 +23,7 @@ class Answer(NamedTuple):
 
 
 def post(client: openai.OpenAI, body: dict[str, Any], deadline: float) -> Answer:
-    """The SDK's timeout starts again at every byte, so the request runs in a thread that can be left behind."""
+    """The SDK's timeout restarts at every byte, so the request runs in a thread that can be left behind."""
     result: Future[Answer] = Future()
     host = client.base_url.host
 
