@@ -7,7 +7,7 @@ from dataclasses import replace
 from turnfold.memory.facts import KINDS, Claim
 from turnfold.memory.rules import DECISION, DETAIL, PERSONAL, Statement
 from turnfold.memory.sentences import LONGEST, Source
-from turnfold.memory.words import read_words, terms_of
+from turnfold.memory.words import plain_words, terms_of
 
 MOST_CLAIMS = 32
 _MATCH = 0.6  # the share of a claim's terms that its sentence must hold
@@ -16,7 +16,7 @@ _LABEL = re.compile(r"#?\d{1,9} [^:]{1,80}: ")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _NUMBER = re.compile(r"\d+")
 # A model reports speech with words that the speaker never used.
-_REPORTING = terms_of(read_words("user's states stated mentions mentioned wants asked asks named called")[0])
+_REPORTING = terms_of(plain_words("user's states stated mentions mentioned wants asked asks named called"))
 
 
 def match_claim(claim: Claim, said: Sequence[tuple[Source, Statement]]) -> list[int]:
@@ -24,10 +24,10 @@ def match_claim(claim: Claim, said: Sequence[tuple[Source, Statement]]) -> list[
     text = claim.text[: LONGEST * 2]
     if label := _LABEL.match(text):
         text = text[label.end() :]
-    speakers = terms_of(read_words(" ".join({source.speaker for source, _ in said}))[0])
-    terms = terms_of(read_words(text)[0]) - _REPORTING - speakers
+    speakers = terms_of(plain_words(" ".join({source.speaker for source, _ in said})))
+    terms = terms_of(plain_words(text)) - _REPORTING - speakers
     terms = frozenset(term for term in terms if not term.isdigit())
-    names = terms_of(read_words(" ".join(_CAPITAL.findall(text)))[0]) & terms
+    names = terms_of(plain_words(" ".join(_CAPITAL.findall(text)))) & terms
     numbers = _numbers(text)
     if not terms:
         return []

@@ -233,15 +233,16 @@ UNSPACED = {
 }
 
 # Words that carry no topic.
-COMMON = """a an the this that these those it its he she they them his her their i me my mine we us our you your
-    am is are was were be been being do does did have has had will would can cannot could shall should may might
-    must not no yes and or but so if then than as at by for from in into of on to with about up out off over
-    there here what which who how why when where all any some each every just really very also too please ok okay
-    oh well yeah yep hey hi hello now actually instead again always never only still more most much many such one
-    get got go going gonna make made let like thing things something way lot user assistant said says use used
-    el la los las un una uno de del en y o que es son por para con se lo al mi su os um uma do da dos das em na e
-    nao meu minha le les du des et est je ne pas mon ma au pour der die das ein eine und ist ich nicht mein meine
-    zu mit nach bitte il di che non per mio mia het een van ik mijn и в не на я с что favor"""
+COMMON = """a an the this that these those it its he she they them his her their i me my mine we us our you
+    your am is are was were be been being do does did have has had will would can cannot could shall should
+    may might must not no yes and or but so if then than as at by for from in into of on to with about up
+    out off over there here what which who how why when where all any some each every just really very also
+    too please ok okay oh well yeah yep hey hi hello now actually instead again always never only still more
+    most much many such one get got go going gonna make made let like thing things something way lot user
+    assistant said says use used el la los las un una uno de del en y o que es son por para con se lo al mi
+    su os um uma do da dos das em na e nao meu minha le les du des et est je ne pas mon ma au pour der die
+    das ein eine und ist ich nicht mein meine zu mit nach bitte il di che non per mio mia het een van ik
+    mijn и в не на я с что favor"""
 
 # Words that may come before the start of a clause without ending it: "and please never ...".
 OPENERS = """please and but also so oh ok okay just then well hey hi hello kindly yes yeah alright anyway actually

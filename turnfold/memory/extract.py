@@ -10,8 +10,8 @@ from itertools import chain, zip_longest
 from turnfold.memory.carry import Ledger, ranked
 from turnfold.memory.facts import Fact
 from turnfold.memory.layout import pack, parse_lines
-from turnfold.memory.rules import DECISION, Statement, judge, statements
-from turnfold.memory.sentences import Source, sources, split
+from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
+from turnfold.memory.sentences import Source, sources, spans, split
 from turnfold.messages.tokens import Counter
 from turnfold.policy.handlers import CompressInput, Compression
 
@@ -19,13 +19,14 @@ HEADING = "[Local extractive summary]"
 VERSION = "extract-1"
 
 _READ = 160_000  # characters that one call reads
+_READ_OF_REPLIES = 20  # characters for each token of the cap
 _LONGEST_CALL = 160
 
 
 def extract(request: CompressInput) -> Compression:
     """Quotes what the user laid down, then earlier and newer sentences in turn, by what each adds."""
     quotes = _earlier(request.summary or "")
-    judged = [judge(quote.text) for quote in quotes]
+    judged = [(judge if quote.role == "user" else skim)(quote.text) for quote in quotes]
     quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
     earlier = len(quotes)
     ledger = Ledger([quote for quote in quotes if quote.weight])
@@ -48,7 +49,7 @@ def extract(request: CompressInput) -> Compression:
     rest = [index for index in live if quotes[index].weight < DECISION]
     worth = _worth(judged)
     covered = {term for index in firm[:16] for term in judged[index].terms}
-    boosts = [_boost(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
+    boosts = list(map(_boost, quotes, judged))
     # Earlier sentences have already won once. Taking turns keeps them from shutting out the news.
     sides = [
         _most_informative([i for i in rest if (i < earlier) == old], judged, boosts, worth, covered)
@@ -56,8 +57,8 @@ def extract(request: CompressInput) -> Compression:
     ]
     order = chain(firm, (index for pair in zip_longest(*sides) for index in pair if index is not None))
     text = pack(HEADING, quotes, order, request.max_tokens, request.count)
-    if not text and request.count(HEADING) <= request.max_tokens and not quotes:
-        text = HEADING
+    if not text and request.count(HEADING) <= request.max_tokens:
+        text = HEADING  # turns with nothing to quote must still fold
     return Compression(text, prompt_version=VERSION)
 
 
@@ -86,11 +87,18 @@ def _earlier(summary: str) -> list[Fact]:
 
 
 def _said(request: CompressInput) -> Iterator[tuple[Source, Statement]]:
-    for source in sources(request.turns, ("user", "assistant", "call"), _READ):
-        if source.role != "call":
-            yield from ((source, statement) for statement in statements(source.text))
-        elif call := source.text if len(source.text) <= _LONGEST_CALL else source.text.partition("(")[0][:64]:
-            yield source._replace(role="assistant"), judge(call)
+    # Replies are long and few of their sentences are quoted, so less of each is read.
+    replies = sources(request.turns, ("assistant", "call"), _READ_OF_REPLIES * request.max_tokens)
+    for source in sorted(
+        [*sources(request.turns, ("user",), _READ), *replies], key=lambda source: source.seq
+    ):
+        text = source.text
+        if source.role == "user":
+            yield from ((source, statement) for statement in statements(text))
+        elif source.role == "assistant":
+            yield from ((source, skim(text[start:end])) for start, end in spans(text))
+        elif call := text if len(text) <= _LONGEST_CALL else text.partition("(")[0][:64]:
+            yield source._replace(role="assistant"), skim(call)
 
 
 def _weighed(quote: Fact, statement: Statement) -> Fact:
@@ -122,7 +130,7 @@ def _most_informative(
 
     def loss(index: int) -> float:
         gain = math.fsum(map(worth.__getitem__, judged[index].terms - covered))
-        return -gain * boosts[index] / (len(judged[index].words) + 8) ** 0.7
+        return -gain * boosts[index] / math.pow(len(judged[index].words) + 8, 0.7)
 
     heap = [(loss(index), index) for index in indexes]
     heapq.heapify(heap)

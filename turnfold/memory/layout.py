@@ -10,7 +10,7 @@ _NOT_IN_NAME = re.compile(r"[^\w .'-]")
 _ROLE_WORD = re.compile(r"(?i)user|assistant|system|developer|tool")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|undated):")
 _LINE = re.compile(r"#(\d{1,18}) ([^:()]{1,64}?)(?: \((user|assistant)\))?: (.+)")
-_MISSES = 8  # lines in a row that may fail to fit before the rest are given up
+_MISSES = 4  # lines in a row that may fail to fit before the rest are given up
 
 
 def line_of(fact: Fact) -> str:
@@ -48,7 +48,7 @@ def pack(heading: str, facts: Sequence[Fact], order: Iterable[int], max_tokens: 
     dates: set[str | None] = {None}
     misses = 0
     for index in order:
-        if room <= 0 or (misses >= _MISSES and chosen):
+        if room <= 0 or misses >= (_MISSES if chosen else _MISSES * 16):
             break
         line, date = line_of(facts[index]), facts[index].date
         cost = count(f"{line}\n" if date in dates else f"{date}:\n{line}\n")

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from turnfold.memory.rules import PLAIN, Statement, is_exact, specifics
-from turnfold.memory.words import read_words, terms_of
+from turnfold.memory.words import plain_words, terms_of
 
 # Things that a person has one of, so that stating another is itself the evidence.
 _SLOT = re.compile(
     r"\b(?:my|our|the(?! name)) (?:new |current )?((?:\w{1,20} )?(?:name|address|budget|deadline|email)"
     r"|phone number|time ?zone|favou?rite \w{1,20}) (?:is|are) |\b(?:i|we) (?:now )?(live) in "
+)
+_SLOT_WORDS = frozenset(
+    plain_words("name address budget deadline email phone zone timezone favorite favourite live moved")
 )
 _UNSPACED_SLOT = re.compile("我们?的新?(名字|(?:收货)?地址|预算|邮箱|电话)(?:现在)?[是改换]")
 _MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved to ")
@@ -22,10 +25,10 @@ _NEGATIONS = frozenset({"not", "no", "never", "cannot", "avoid"})
 _ANY_GOODS = terms_of(["order", "parcel", "package", "delivery", "destination", "address", "item", "box"])
 _LIFT_TERMS = terms_of(["eat", "drink", "include", "answers", "replies", "rule", "earlier"])
 _CUE_TERMS = terms_of(
-    read_words(
+    plain_words(
         "change changed switch move moved update updated new longer anymore correction scratch plan sorry "
         "meant wrong forget ignore fine allowed free ahead want need decided remember note rather mind"
-    )[0]
+    )
 )
 
 
@@ -72,6 +75,8 @@ def _sorts(values: frozenset[str]) -> set[str]:
 
 
 def _slot(statement: Statement) -> str | None:
+    if _SLOT_WORDS.isdisjoint(statement.words) and statement.text.isascii():
+        return None
     text = " ".join(statement.words)
     if found := _SLOT.search(text):
         return found[1] or found[2]
@@ -91,7 +96,7 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
         return 2 if slot == old_slot and not before <= topic and not topic <= before else 0
     share = shared / len(before)
     if "lift" in new.tags and new.tags & {"change", "hedge"} and topic <= before | _LIFT_TERMS:
-        # "I no longer eat meat" restates "I don't eat meat"; "you can use tables now" ends "never use tables".
+        # "You can use tables now" ends a rule, but "you can't use tables anymore" restates it.
         restates = not _NEGATIONS.isdisjoint(old.words) and not _NEGATIONS.isdisjoint(new.words)
         restates &= not {"forget", "ignore", "rule"} & set(new.words)
         return share if share >= 0.5 and not restates else 0
@@ -116,7 +121,7 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
     if "change" in new.tags:
         brief = len(topic) <= 5 and (swaps or (denied and new.weight > PLAIN))
         enough = (
-            (share >= 0.5 and len(topic) <= 8) or (shared >= 1 and brief) or (hinted and (shared or swaps))
+            (share >= 0.5 and len(topic) <= 6) or (shared >= 1 and brief) or (hinted and (shared or swaps))
         )
     elif "moved" in new.tags or new.words[0] == "actually" or hinted:
         enough = (swaps and share >= 0.3 and len(topic) <= 6) or (hinted and share >= 0.5 and new.weight > 0)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from turnfold.memory import cues
 from turnfold.memory.sentences import LONGEST, spans
-from turnfold.memory.words import BREAKS, COMMON, UNSPACED_RUN, read_words, terms_of
+from turnfold.memory.words import BREAKS, CHAT, COMMON, UNSPACED_RUN, plain_words, read_words, terms_of
 
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
@@ -117,7 +117,7 @@ def _announces(found: Statement) -> bool:
 
 
 _ANNOUNCING = terms_of(
-    read_words("remember note keep bear mind important forget record write down later need")[0]
+    plain_words("remember note keep bear mind important forget record write down later need")
 )
 
 
@@ -129,6 +129,13 @@ def judge(text: str) -> Statement:
     return Statement(text, words, tags, terms, kind, weight if weight >= PLAIN else 0, chatter)
 
 
+def skim(text: str) -> Statement:
+    """A quicker `judge` for what the assistant says, where only exact values add weight."""
+    words = plain_words(text)
+    chatter = min(len(CHAT.intersection(words)), 2) + ("!" in text or "！" in text)
+    return Statement(text, words, frozenset(), terms_of(words), "other", EXACT * is_exact(text), chatter)
+
+
 def is_exact(text: str) -> bool:
     """Whether it holds a code, an amount, a long number or an address of any kind."""
     if ("@" in text or "/" in text) and _LOCATOR.search(text):
@@ -138,7 +145,7 @@ def is_exact(text: str) -> bool:
 
 def specifics(statement: Statement) -> frozenset[str]:
     """The terms that name a particular: numbers, days and proper nouns."""
-    names = read_words(" ".join(_PROPER.findall(statement.text)))[0]
+    names = plain_words(" ".join(_PROPER.findall(statement.text)))
     figures = [word for word in statement.words if word in _WHEN or _DIGIT.search(word)]
     return terms_of(names + figures)
 

@@ -91,6 +91,8 @@ def split(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 def _goes_on(text: str, start: int, stop: int) -> bool:
+    if stop - start > 9 and text[stop - 9 : stop - 1].isalpha():
+        return False
     before, following = text[max(start, stop - 9) : stop], text[stop + 1 : stop + 2]
     if following.isdigit() and _BEFORE_NUMBER.search(before):
         return True

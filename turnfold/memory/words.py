@@ -88,6 +88,7 @@ def _plain(text: str) -> str:
 
 
 _TRIE = _build_trie()
+CHAT = frozenset(word for word, node in _TRIE.items() if "chat" in node.tags)
 _UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
 _UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
 _CONDITIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")  # ends of compounds
@@ -95,19 +96,21 @@ _DOUBTS = {"vague", "chat"}
 _ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self", "you": "you"}
 
 
-def read_words(text: str) -> tuple[list[str], list[str]]:
-    """A sentence's words, and the tag of each cue in it. Unspaced scripts give pairs of characters."""
+def plain_words(text: str) -> list[str]:
+    """In lower case, with contractions spelled out. Unspaced scripts give pairs of characters."""
     plain = _plain(text)
+    words = _WORD.findall(plain if plain.isascii() else UNSPACED_RUN.sub(_pairs, plain))
+    if _SPELLED_OUT.keys().isdisjoint(words):
+        return words
+    return [part for word in words for part in _SPELLED_OUT.get(word, (word,))]
+
+
+def read_words(text: str) -> tuple[list[str], list[str]]:
+    """A sentence's words, and the tag of each cue in it."""
+    words = plain_words(text)
     tags: list[str] = []
-    if not text.isascii() and UNSPACED_RUN.search(plain):
-        tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(plain)]
-        plain = UNSPACED_RUN.sub(_pairs, plain)
-    words: list[str] = []
-    for word in _WORD.findall(plain):
-        if word in _SPELLED_OUT:
-            words += _SPELLED_OUT[word]
-        else:
-            words.append(word)
+    if not text.isascii() and UNSPACED_RUN.search(text):
+        tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(_plain(text))]
     opening, idiom_end, cue_end = True, 0, 0
     for index, word in enumerate(words):
         node = _TRIE.get(word)

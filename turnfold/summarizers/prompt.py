@@ -50,7 +50,8 @@ def build(sections: Sequence[Section], mark: str, words: int, facts: int, guidan
         task += (
             f" First list up to {facts} facts: sentences of the new turns, copied word for word, that state"
             " a name, a rule, a decision, a goal, an open task or an exact value. List no small talk and no"
-            ' known fact. Reply with JSON only: {"facts": [{"quote": "...", "kind": "...", "replaces": null}],'
+            " known fact. Reply with JSON only:"
+            ' {"facts": [{"quote": "...", "kind": "...", "replaces": null}],'
             f' "summary": "..."}}. kind is one of {", ".join(KINDS)}.'
             " replaces is the number of a known fact that this one cancels, or null."
         )
