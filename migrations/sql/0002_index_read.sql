@@ -1,5 +1,6 @@
--- Reads the postings of `terms` (4 bytes each), the rarest term first and the newest turns first, until the
--- allowance is spent: one posting for each indexed turn, but between `fewest` and `most`.
+-- Reads the postings of `terms` (4 bytes each), the rarest term first, for as long as whole terms fit the
+-- allowance: one posting for each indexed turn, but between `fewest` and `most`. A term too common for that
+-- gives its newest postings, and only while the rarer ones gave under a third of `fewest`.
 -- `merged` repeats: term, how many turns hold it, how many postings follow, and those postings.
 -- `outline` is NULL when more than `outline_turns` are indexed. STABLE gives all the parts one snapshot.
 CREATE FUNCTION turnfold.index_lookup(
@@ -26,9 +27,9 @@ BEGIN
         '' ORDER BY block
     ) INTO merged
     FROM (
-        SELECT *, greatest(0, least(size, allowance + size - sum(size) OVER (
-            ORDER BY total, term, block DESC ROWS UNBOUNDED PRECEDING
-        )))::integer AS taken
+        SELECT *, CASE WHEN sum(size) OVER (ORDER BY total, term) <= allowance THEN size
+            ELSE greatest(0, least(size, fewest / 3 * 4 + size - sum(size) OVER (ORDER BY total, term, block DESC)))
+        END::integer AS taken
         FROM (
             SELECT p.*, sum(p.size) OVER (PARTITION BY p.term) AS total
             FROM unnest(wanted) w(term), LATERAL (
@@ -65,6 +66,21 @@ BEGIN
         SELECT t.seq, t.message::text, t.created_at, t.tokens, t.pinned FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = w.seq LIMIT 1
     ) t;
+END $$;
+
+-- The same as one JSON array of [seq, days since 1970 in UTC, message], which the client reads faster than rows.
+CREATE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', w.seq, ',', t.day, ',', t.message, ']'), ','), ']')
+        FROM unnest(wanted) w(seq), LATERAL (
+            -- Held to the years 1 to 9999.
+            SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
+                   t.message
+            FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq LIMIT 1
+        ) t
+    );
 END $$;
 
 -- The turns after `after`, up to `through` or to the one that passes `budget` tokens.

@@ -14,6 +14,7 @@ _FUNCTIONS = (
     "index_lookup",
     "index_pages",
     "index_turns_at",
+    "index_turns_quoted",
     "index_turns_next",
     "index_turns_newest",
     "index_trim",

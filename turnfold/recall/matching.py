@@ -7,7 +7,7 @@ from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.postings import MAX_CHARACTERS, Postings
 from turnfold.recall.query import Query
-from turnfold.recall.ranking import rarity
+from turnfold.recall.shortlist import rarity
 from turnfold.recall.terms import fragments, normalize, terms
 
 # Low, so that holding all the words counts for more than repeating one, or than being short.

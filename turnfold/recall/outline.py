@@ -4,16 +4,16 @@ import math
 import re
 import struct
 import zlib
-from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, date, datetime
 from enum import IntFlag
 from functools import lru_cache
-from sys import byteorder
+from itertools import pairwise
 
 from turnfold.messages.shapes import role_of
 from turnfold.messages.text import speaker_name
 from turnfold.messages.turn import Turn
+from turnfold.recall.columns import changes, numbers
 from turnfold.recall.terms import terms
 
 PAGE_TURNS = 64
@@ -33,6 +33,7 @@ class Trait(IntFlag):
     TIMED = 16
     SPECIFIC = 32  # holds a name, a title or a number
     RULE = 64
+    REPORTS = 128  # tells of something that the speaker did
 
 
 _SELF = re.compile(r"\b(?:i|my|me|we|our)\b|[我私僕]")
@@ -43,6 +44,10 @@ _TIMED = re.compile(
 )
 _SPECIFIC = re.compile(r"[a-z] (?:[\"“]\w|[A-Z]\w)|\d")
 _GREETING = re.compile(r"\b(?:hey|hi|hello|thanks|wow|yeah|bye) \w+", re.IGNORECASE)
+_REPORTS = re.compile(
+    r"\b(?:i|we)(?:['’]ve| have)? (?:\w+ly |just |also |even )?"
+    r"(?:\w+ed|went|got|had|took|made|saw|met|did|been|bought|found|won|lost|was|were)\b"
+)
 _RULE = re.compile(r"\b(?:always|never|prefer|must|from now on)\b")
 
 
@@ -66,6 +71,7 @@ def _traits(text: str, *, machine: bool, user: bool) -> int:
         (Trait.TIMED, _TIMED.search(lower)),
         (Trait.SPECIFIC, _SPECIFIC.search(_GREETING.sub("", start))),
         (Trait.RULE, user and _RULE.search(lower)),
+        (Trait.REPORTS, _REPORTS.search(lower)),
     )
     return sum(trait for trait, present in found if present)
 
@@ -96,27 +102,32 @@ def day_date(number: int) -> date:
     return date.fromordinal(number + _EPOCH)
 
 
-def numbers(code: str, data: bytes) -> "array[int]":
-    """Reads big-endian integers, the order in which Postgres compares bytes."""
-    values = array(code, data)
-    if byteorder == "little":
-        values.byteswap()
-    return values
-
-
 class Outline:
     """Some pages of a conversation, end to end. A *place* is an offset into them."""
 
     def __init__(self, pages: Sequence[int], records: bytes) -> None:
         self.pages = pages
-        self.sizes = records[0 :: RECORD.size]
-        self.traits = records[1 :: RECORD.size]
-        halves = numbers("H", records)
-        self.speakers = halves[1::3]
-        self.days = halves[2::3]
+        self.sizes, self.traits, *self._halves = (records[at :: RECORD.size] for at in range(RECORD.size))
+        self.days = numbers("H", records)[2::3]
+        self._speakers = numbers("H", records)[1::3]
 
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def is_first(self, turns: int) -> bool:
+        """Whether it holds exactly the first `turns` turns, so that a place is a turn's number less one."""
+        return len(self) == turns == self.seq(turns - 1)
+
     def seq(self, place: int) -> int:
         return self.pages[place // PAGE_TURNS] * PAGE_TURNS + place % PAGE_TURNS + 1
+
+    def speakers(self) -> set[int]:
+        named = any(half.strip(b"\0") for half in self._halves[:2])
+        return set(self._speakers) if named else set()
+
+    def spoken_by(self, speakers: Collection[int]) -> bytes:
+        return bytes(map(speakers.__contains__, self._speakers))
+
+    def day_spans(self) -> list[tuple[int, int]]:
+        """Where each stretch of turns of one day starts and ends."""
+        return list(pairwise([0, *changes(*self._halves[2:]), len(self)]))

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import Counter, count_message
-from turnfold.messages.turn import Message, Turn
-from turnfold.recall.outline import TOKENS, Outline, utc_date
-from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote
+from turnfold.messages.turn import Message
+from turnfold.recall.outline import TOKENS, Outline
+from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote, text_of
 
 MAX_TURNS = 1000
-_PATIENCE = 40  # misfits, after which what is left of the room is not worth filling
+_MARGIN = 0.995  # of the room, so that the true count seldom has to be made twice
+_PATIENCE = 20  # misfits, after which what is left of the room is not worth filling
 
 
 class Recalled(NamedTuple):
@@ -34,7 +34,7 @@ def candidates(outline: Outline, places: Iterable[int], present: Collection[int]
 def choose(ranked: Iterable[Candidate], room: float) -> list[Candidate]:
     chosen: list[Candidate] = []
     days: set[int] = set()
-    left, misfits = room - FRAME_TOKENS, 0
+    left, misfits = room * _MARGIN - FRAME_TOKENS, 0
     for candidate in ranked:
         cost = candidate.tokens + (0 if candidate.day in days else DATE_TOKENS)
         if cost <= left:
@@ -49,13 +49,11 @@ def choose(ranked: Iterable[Candidate], room: float) -> list[Candidate]:
 
 
 def assemble(
-    chosen: Sequence[Candidate], turns: Iterable[Turn], room: int, count: Counter
+    chosen: Sequence[Candidate], turns: Iterable[tuple[int, int, Message]], room: int, count: Counter
 ) -> Recalled | None:
-    """`chosen` is best first. A turn that was removed since it was chosen is simply missing from `turns`."""
+    """`chosen` is best first. `turns` are number, day and message, and lack any turn removed meanwhile."""
     quotes = {
-        turn.seq: (utc_date(turn.created_at) if turn.created_at else None, quote(turn, text))
-        for turn in turns
-        if (text := plain_text(turn.message))
+        seq: (day, quote(seq, message, text)) for seq, day, message in turns if (text := text_of(message))
     }
     kept = available = [candidate for candidate in chosen if candidate.seq in quotes]
     while kept:

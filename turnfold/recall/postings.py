@@ -7,17 +7,17 @@ uses the term, as an index into FREQUENCIES.
 import struct
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
 from typing import NamedTuple
 
 import toktok
 
-from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
+from turnfold.recall.columns import numbers
 from turnfold.recall.dates import date_terms
-from turnfold.recall.outline import PAGE_TURNS, numbers, record, utc_date
-from turnfold.recall.quoting import quote
+from turnfold.recall.outline import PAGE_TURNS, record, utc_date
+from turnfold.recall.quoting import quote, text_of
 from turnfold.recall.terms import terms
 from turnfold.recall.topics import topic_terms
 
@@ -41,9 +41,10 @@ def key(term: str) -> int:
 
 
 def encode(turns: Sequence[Turn]) -> Batch:
-    texts = [plain_text(turn.message)[:MAX_CHARACTERS] for turn in turns]
+    texts = [text_of(turn.message)[:MAX_CHARACTERS] for turn in turns]
+    quotes = [quote(turn.seq, turn.message, text) for turn, text in zip(turns, texts, strict=True)]
     # One call for all, since a call costs more than counting a short turn does.
-    sizes = toktok.batch_count(list(map(quote, turns, texts)), "o200k_base", 1)
+    sizes = toktok.batch_count(quotes, "o200k_base", 1)
     entries: list[int] = []
     day = None
     for turn, text in zip(turns, texts, strict=True):
@@ -73,7 +74,19 @@ def decode(keys: Iterable[int], merged: bytes, entries: bytes) -> dict[int, Post
         found[term] += values[at + 3 : at + 3 + length]
         at += 3 + length
     values = numbers("I", entries)
-    for at in compress(range(0, len(values), 2), map(turns.__contains__, values[::2])):
+    for at in _places(turns, entries, values):
         turns[values[at]] += 1
         found[values[at]].append(values[at + 1])
     return {term: Postings(total, found[term]) for term, total in turns.items() if total}
+
+
+def _places(keys: Collection[int], entries: bytes, values: Sequence[int]) -> Iterator[int]:
+    """Where the keys stand among the entries' values. For a few keys, searching the bytes is faster."""
+    if len(keys) > 16:
+        yield from compress(range(0, len(values), 2), map(keys.__contains__, values[::2]))
+        return
+    for term in keys:
+        wanted, at = term.to_bytes(4), -1
+        while (at := entries.find(wanted, at + 1)) >= 0:
+            if at % 8 == 0:
+                yield at // 4

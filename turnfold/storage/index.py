@@ -9,12 +9,13 @@ from uuid import UUID
 from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
-from turnfold.recall.outline import PAGE_TURNS, Outline
+from turnfold.recall.outline import Outline
 from turnfold.recall.packing import Recalled, assemble, candidates, choose
 from turnfold.recall.postings import Postings, decode, encode, pack
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import FRAME_TOKENS
-from turnfold.recall.ranking import MAX_PAGES, Ranking, best_pages, rough_scores, top
+from turnfold.recall.ranking import Ranking
+from turnfold.recall.shortlist import best_pages, rough_scores, top
 from turnfold.storage.statement import Program, Rows, Statement
 
 __all__ = ["Recalled", "index_turns", "recall", "search"]
@@ -22,12 +23,15 @@ __all__ = ["Recalled", "index_turns", "recall", "search"]
 BATCH_TURNS = 500
 BATCH_TOKENS = 200_000  # a batch ends with the turn that passes this
 # Postings that a query reads: one for each turn of the conversation, within these bounds.
-MIN_POSTINGS, MAX_POSTINGS = 1_500, 10_000
+MIN_POSTINGS, MAX_POSTINGS = 1_500, 8_000
+SEARCH_POSTINGS = 30_000
+WHOLE_TURNS = 4096  # up to here recall ranks every turn; beyond, only the pages with the best matches
 
 _WRITE = "SELECT turnfold.index_write(%s, %s, %s, %s, %s)"
 _LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
 _PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
 _TURNS = "SELECT * FROM turnfold.index_turns_at(%s, %s)"
+_QUOTED = "SELECT turnfold.index_turns_quoted(%s, %s)"
 _NEXT = "SELECT * FROM turnfold.index_turns_next(%s, %s, %s, %s)"
 _NEWEST = "SELECT * FROM turnfold.index_turns_newest(%s, %s, %s, %s)"
 
@@ -67,9 +71,9 @@ def recall(
     asked = parse(query, datetime.now(UTC).date())
     if room <= FRAME_TOKENS or not (keys := asked.keys):
         return None
-    indexed, postings, records = yield from _lookup(conversation_id, keys, MAX_PAGES * PAGE_TURNS)
+    indexed, postings, records = yield from _lookup(conversation_id, keys, WHOLE_TURNS)
     if records:
-        outline = Outline(range(MAX_PAGES), records)
+        outline = Outline(range(indexed), records)
     elif pages := best_pages(asked, postings, indexed):
         [(pages, records)] = yield Statement(_PAGES, (conversation_id, _array(pages)), binary=True)
         if not records:
@@ -80,8 +84,8 @@ def recall(
     places = Ranking(asked, postings, indexed, outline).places()
     if not (chosen := choose(candidates(outline, places, present), room)):
         return None
-    rows = yield Statement(_TURNS, (conversation_id, _array(turn.seq for turn in chosen)), binary=True)
-    return assemble(chosen, _turns(rows), room, count)
+    [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)))
+    return assemble(chosen, json.loads(turns), room, count)
 
 
 def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn]]:
@@ -89,7 +93,7 @@ def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn
     asked = parse(query)
     if limit <= 0 or not asked.words:
         return []
-    indexed, postings, _ = yield from _lookup(conversation_id, list(asked.words), 0, MAX_POSTINGS)
+    indexed, postings, _ = yield from _lookup(conversation_id, list(asked.words), 0, SEARCH_POSTINGS)
     rows = yield Statement(_NEWEST, (conversation_id, indexed, BATCH_TURNS, BATCH_TOKENS), binary=True)
     if seqs := top(rough_scores(dict.fromkeys(asked.words, 1.0), postings, indexed), 2 * limit + 20):
         rows = rows + (yield Statement(_TURNS, (conversation_id, _array(seqs)), binary=True))
@@ -99,7 +103,7 @@ def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn
 def _lookup(
     conversation_id: str, keys: list[int], outline: int, least: int = MIN_POSTINGS
 ) -> Program[_Lookup]:
-    params = (conversation_id, pack(keys), least, MAX_POSTINGS, outline)
+    params = (conversation_id, pack(keys), least, max(least, MAX_POSTINGS), outline)
     [(indexed, merged, entries, records)] = yield Statement(_LOOKUP, params, binary=True)
     return _Lookup(indexed, decode(keys, merged or b"", entries or b""), records)
 

@@ -1,0 +1,78 @@
+"""A first, rough ranking from postings alone: the turns for search to read, and the pages for recall."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+
+from turnfold.recall.outline import PAGE_TURNS, Outline
+from turnfold.recall.postings import FREQUENCIES, Postings, key
+from turnfold.recall.query import Query
+
+K1 = 1.2  # BM25: how fast repeating a word stops counting
+MAX_PAGES = 32
+
+
+def rarity(turns: int, total: int) -> float:
+    return math.log(1 + (max(total - turns, 0) + 0.5) / (turns + 0.5))
+
+
+def rough_scores(
+    weights: Mapping[int, float], postings: Mapping[int, Postings], total: int
+) -> dict[int, float]:
+    """BM25 by turn number, without regard to length."""
+    scores: dict[int, float] = {}
+    known = scores.get
+    for term in weights.keys() & postings.keys():
+        weight = weights[term] * rarity(postings[term].turns, total)
+        gains = [weight * (K1 + 1) * count / (count + K1) for count in FREQUENCIES]
+        for posting in postings[term].found:
+            seq = posting >> 2
+            scores[seq] = known(seq, 0.0) + gains[posting & 3]
+    return scores
+
+
+def top(scores: Mapping[int, float], limit: int) -> list[int]:
+    """Best first, and the newer of two equals."""
+    found = list(scores)
+    if len(found) > 2 * limit:
+        floor = sorted(scores.values())[-limit]
+        found = [at for at, score in scores.items() if score >= floor]
+    return sorted(sorted(found, reverse=True), key=scores.__getitem__, reverse=True)[:limit]
+
+
+def best_pages(query: Query, postings: Mapping[int, Postings], total: int) -> list[int]:
+    """The pages worth ranking in a conversation too long to rank whole."""
+    weights = dict.fromkeys(query.words, 1.0) | {term: share / 2 for term, share in query.topics.items()}
+    scores = rough_scores(weights, postings, total)
+    pages: set[int] = set()
+    marks = [postings[term].found for period in query.periods if (term := key(period.term)) in postings]
+    if dated := {((posting >> 2) - 1) // PAGE_TURNS for found in marks for posting in found}:
+        on_date = {seq: score for seq, score in scores.items() if (seq - 1) // PAGE_TURNS in dated}
+        best = [(seq - 1) // PAGE_TURNS for seq in top(on_date, MAX_PAGES)]
+        pages.update(list(dict.fromkeys([*best, *sorted(dated, reverse=True)]))[: MAX_PAGES // 2])
+    for seq in top(scores, 4 * MAX_PAGES):
+        if len(pages) >= MAX_PAGES - 1:
+            break
+        # A match at the edge of a page has its neighbours on the next.
+        pages.update((max(seq - 2, 0) // PAGE_TURNS, min(seq + 1, total - 1) // PAGE_TURNS))
+    return sorted(pages)
+
+
+def within(postings: Mapping[int, Postings], outline: Outline) -> dict[int, Postings]:
+    """The postings inside the outline's pages, renumbered as if those pages were the whole conversation."""
+    spans, size = [], len(outline)
+    for index, page in enumerate(outline.pages):
+        first, length = page * PAGE_TURNS + 1, min(PAGE_TURNS, size - index * PAGE_TURNS)
+        spans.append((first * 4, (first + length) * 4, (page - index) * PAGE_TURNS * 4))
+    kept = {}
+    for term, (turns, found) in postings.items():
+        inside: list[int] = []
+        at, end = 0, len(found)
+        for start, stop, shift in spans:
+            at = bisect_left(found, start, at)
+            while at < end and found[at] < stop:
+                inside.append(found[at] - shift)
+                at += 1
+        if inside:
+            kept[term] = Postings(turns, inside)
+    return kept
