@@ -33,6 +33,7 @@ class _Holder:
     number: int = 0
     named: bool = False  # part of an object that may give it an id
     has_id: bool = False  # then its messages are its own, whatever ids they carry
+    exact: bool = False
     filled: bool = False
     calls: ShareGptCalls = field(default_factory=ShareGptCalls)
 
@@ -97,6 +98,8 @@ class DocumentReader:
                 rest[key] = stream.value()
                 continue
             had_items, listed_before, listed = inner.filled, listed, key
+            # Tools that sort keys put "turnfold" before "turns" too.
+            inner.exact = "turnfold" in rest
             inner.has_id = name in _MESSAGE_LISTS and self._id_key(rest) is not None
             for _ in stream.items():
                 if had_items:
@@ -153,7 +156,9 @@ class DocumentReader:
                 _check_unnamed(row)
             spool.formats["ShareGPT" if "from" in row else "JSON"] = None
             number = holder.number = holder.number or spool.begin(holder.line)
-            entries = holder.calls.read(row) or read_row(row, self._words, spool.notes, table=bool(column))
+            entries = holder.calls.read(row) or read_row(
+                row, self._words, spool.notes, table=bool(column), exact=holder.exact
+            )
         for entry in entries:
             spool.add(number, line, entry)
 

@@ -55,6 +55,7 @@ class Conversation:
 
     id: str
     turns: Iterator[SourceTurn]
+    size: int
     source: str
     line: int
     policy: str | None = None

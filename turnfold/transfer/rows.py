@@ -19,24 +19,29 @@ _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "", "none"), False)
 
 
 def read_row(
-    row: dict[str, Any], words: Vocabulary, notes: Counter[str], *, table: bool = False
+    row: dict[str, Any], words: Vocabulary, notes: Counter[str], *, table: bool = False, exact: bool = False
 ) -> list[Entry]:
     """A message in a provider's format stays as it is, less its time and place. Others are rebuilt.
 
     The other columns of a `table` are the application's own, and no provider would accept them.
+    The turns of an export are `exact`: their messages are never rebuilt.
     """
     fields = words.match(tuple(row))
     values = {field: row[name] for field, name in fields.items()}
     used = {fields[f] for f in ("conversation", "time", "date", "position", "pinned") if f in fields}
-    marks = {"pinned": True} if _truth(values.get("pinned")) else {}
+    marks: dict[str, Any] = {"pinned": True} if _truth(values.get("pinned")) else {}
     word = values.get("role", row.get("type") if words.is_role(row.get("type")) else None)
     inner: Any = values.get("content")
     if table and isinstance(inner, str) and ("role" not in fields or plain(fields["content"]) == "message"):
         inner = parse_json(inner)
 
-    if _is_message(inner) and ("role" not in fields or inner.get("role") == word):
-        messages = [inner if _is_native(inner) else read_row(inner, words, notes)[0].message]
-        marks |= {name: row[name] for name in ("key", "redacted") if row.get(name) and not table}
+    if (_is_message(inner) or (exact and isinstance(inner, dict))) and (
+        "role" not in fields or inner.get("role") == word
+    ):
+        is_ready = exact or _is_native(inner)
+        messages = [inner if is_ready else read_row(inner, words, notes)[0].message]
+        if exact:
+            marks |= {"key": row.get("key"), "redacted": _truth(row.get("redacted"))}
     elif word is not None and isinstance(row.get("data"), dict) and "content" in row["data"]:
         return read_row(row["data"] | {"role": word}, words, notes, table=True)  # LangChain's stored form
     elif _is_native(row) and (not table or _is_item(row)) and "content" not in words.chosen:
@@ -161,5 +166,5 @@ def _row_id(value: Any) -> int | str | None:
 
 def _truth(value: Any) -> bool:
     if (truth := _TRUTH.get(str(value).strip().casefold())) is None:
-        raise Unreadable(f"pinned is {shown(value)}; expected true or false.")
+        raise Unreadable(f"{shown(value)} is neither true nor false.")
     return truth

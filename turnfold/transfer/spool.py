@@ -25,7 +25,7 @@ CREATE TABLE conversations (
     number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, sort DEFAULT 'rowid'
 );
 CREATE INDEX by_id ON conversations (id);
-CREATE TABLE entries (conversation, line, at, position, row_id, role, body);
+CREATE TABLE entries (conversation, line, at, position, row_id, role, key, body);
 CREATE INDEX by_conversation ON entries (conversation);
 """
 
@@ -37,7 +37,7 @@ class Spool:
         self.formats: dict[str, None] = {}
         self.notes: Counter[str] = Counter()
         self.policies: dict[str, tuple[int, Any]] = {}
-        self.turns = 0
+        self.turns = self.conversations = 0
         self._clock = Clock(options, self.notes)
         self._name = options.id or name
         self._unnamed = 0
@@ -90,10 +90,11 @@ class Spool:
         at = self._clock.read(entry.time, self.source, line)
         if entry.message.get("content", True) in ("", None) and len(entry.message) == 2:
             self.notes["Messages without text were kept"] += 1
+        key = ascii(entry.marks["key"]) if entry.marks and entry.marks.get("key") else None
         body = marshal.dumps((entry.message, entry.marks))
         self._db.execute(
-            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, body) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, key, body) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 self.turns * (-1 if first else 1),
                 number,
@@ -101,6 +102,7 @@ class Spool:
                 at,
                 *entry[2:4],
                 role_rank(entry.message),
+                key,
                 body,
             ),
         )
@@ -119,12 +121,17 @@ class Spool:
         self._db.create_function("settled", 1, self._clock.settled)
         self._db.execute("UPDATE entries SET at = settled(at) WHERE typeof(at) = 'text'")
         self._db.execute("UPDATE conversations SET started = settled(started) WHERE typeof(started) = 'text'")
-        empty = (
-            "DELETE FROM conversations WHERE NOT EXISTS (SELECT 1 FROM entries WHERE conversation = +number)"
-        )
+        empty = """DELETE FROM conversations
+                   WHERE policy IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = +number)"""
         self._note("Conversations without messages were left out", self._db.execute(empty).rowcount)
         self._drop_repeated_conversations()
         self._drop_repeated_rows()
+        keys = """SELECT max(line) FROM entries WHERE key IS NOT NULL
+                  GROUP BY conversation, key HAVING count(*) > 1"""
+        for (line,) in self._db.execute(keys):
+            raise broken(
+                self.source, line, "two turns of one conversation have the same key. Remove one key."
+            )
         for number, source, is_table in self._db.execute(
             "SELECT number, source, is_table FROM conversations"
         ):
@@ -138,13 +145,16 @@ class Spool:
             if sort != "rowid":
                 self._db.execute("UPDATE conversations SET sort = ? WHERE number = ?", (sort, number))
         (self.turns,) = self._db.execute("SELECT count(*) FROM entries").fetchone()
+        (self.conversations,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
 
     def __iter__(self) -> Iterator[Conversation]:
-        sql = "SELECT number, id, source, line, policy, started, sort FROM conversations ORDER BY number"
-        for number, id, source, line, policy, started, sort in self._db.execute(sql):
+        sql = """SELECT number, id, source, line, policy, started, sort,
+                        (SELECT count(*) FROM entries WHERE conversation = +number)
+                 FROM conversations ORDER BY number"""
+        for number, id, source, line, policy, started, sort, size in self._db.execute(sql):
             turns = self._turns(number, sort, started)
             line = line or self._first_line(number)
-            yield Conversation(self.options.prefix + id, turns, self._sources[source], line, policy)
+            yield Conversation(self.options.prefix + id, turns, size, self._sources[source], line, policy)
 
     def _turns(self, number: int, sort: str, at: int | None) -> Iterator[SourceTurn]:
         """A turn without a time takes that of the turn before, else its conversation's, else the earliest."""
@@ -164,7 +174,7 @@ class Spool:
         return map(Mark._make, self._db.execute(sql, (number,)))
 
     def _first_line(self, number: int) -> int:
-        return next(self._marks(number, "rowid")).line
+        return next((mark.line for mark in self._marks(number, "rowid")), 1)
 
     def _drop_repeated_conversations(self) -> None:
         sql = """SELECT number, id, source, line,

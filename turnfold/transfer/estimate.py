@@ -1,0 +1,81 @@
+"""Estimates what folding an imported backlog will cost, by packing it as the summarizer would."""
+
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from turnfold.messages.tokens import count_message
+from turnfold.messages.turn import Turn
+from turnfold.policy.definition import Policy
+from turnfold.settings import LOCAL_MODEL, Settings
+from turnfold.summarizers import prompt
+from turnfold.summarizers.transcript import read_piece
+
+_FACTS_REPLY = 480  # the room that a reply has for facts
+_KNOWN_FACTS = 400  # the most that a prompt repeats of earlier facts
+
+
+@dataclass(slots=True)
+class Estimate:
+    conversations: int = 0  # that will be folded
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0  # if every reply is as long as asked for
+
+
+@cache
+def _instructions() -> int:
+    return sum(map(count_message, prompt.build([], "@000000", 150, prompt.ATTEMPTS[0].facts, "")))
+
+
+class Backlog:
+    """One conversation's unsummarized turns, seen one at a time."""
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self._policy = policy.with_local_summarizer() if settings.model == LOCAL_MODEL else policy
+        window = settings.model_window
+        summary = min(policy.summary_tokens, window // 4)
+        self._reply = min(summary + _FACTS_REPLY, window // 3)
+        self._carried = summary + min(_KNOWN_FACTS, window // 10)
+        reply_room = min(int(summary * prompt.ATTEMPTS[0].room) + _FACTS_REPLY, window // 3)
+        self._room = max(window - reply_room - _instructions() - self._carried, 96)
+        self._kept: deque[tuple[int, int]] = deque()  # each turn's tokens in a context, and in a prompt
+        self._turns = self._tokens = self._shown = self._calls = self._free = 0
+
+    def extend(self, turns: Iterable[Turn]) -> None:
+        for turn in turns:
+            size = 0 if turn.pinned else turn.tokens
+            self._turns += 1
+            self._tokens += size
+            self._kept.append((size, size and read_piece([turn], 0, 10**9).tokens))
+            if len(self._kept) > max(self._policy.keep, 1):
+                self._fold_oldest()
+
+    def add_to(self, estimate: Estimate) -> None:
+        policy = self._policy
+        under_pressure = self._tokens > policy.token_threshold
+        if not under_pressure and self._turns <= policy.threshold:
+            return
+        kept = sum(size for size, _ in self._kept)
+        while under_pressure and len(self._kept) > 1 and kept > policy.token_threshold // 2:
+            kept -= self._fold_oldest()
+        if not self._calls:
+            return
+        estimate.conversations += 1
+        if any(step.max_calls for step in policy.ordered_steps):
+            estimate.calls += self._calls
+            estimate.prompt_tokens += (
+                self._shown + self._calls * _instructions() + (self._calls - 1) * self._carried
+            )
+            estimate.completion_tokens += self._calls * self._reply
+
+    def _fold_oldest(self) -> int:
+        size, shown = self._kept.popleft()
+        self._shown += shown
+        if shown > self._free:
+            pieces = -(-shown // self._room)
+            self._calls += pieces
+            self._free = pieces * self._room
+        self._free -= shown
+        return size
