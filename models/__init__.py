@@ -1,1 +1,20 @@
-"""Tables."""
+"""The tables in the schema `turnfold`, for your own queries. Write to them only through Turnfold."""
+
+from turnfold.models import index
+from turnfold.models.base import metadata
+from turnfold.models.folds import facts, summaries
+from turnfold.models.history import conversations, policies, turns
+from turnfold.models.shared import pool, recent_calls, workers
+
+__all__ = [
+    "conversations",
+    "facts",
+    "index",
+    "metadata",
+    "policies",
+    "pool",
+    "recent_calls",
+    "summaries",
+    "turns",
+    "workers",
+]

@@ -1,1 +1,64 @@
 """Background compaction for long AI conversations."""
+
+from turnfold.async_client import AsyncTurnfold
+from turnfold.client import Turnfold
+from turnfold.context import Context, Report
+from turnfold.errors import (
+    BudgetExceeded,
+    InvalidFile,
+    InvalidMessage,
+    InvalidPolicy,
+    InvalidSettings,
+    KeyConflict,
+    LimitExceeded,
+    ModelError,
+    NotMigrated,
+    QuotaExceeded,
+    StepFailed,
+    StorageUnavailable,
+    TurnfoldError,
+    UnknownTurn,
+    WaitTimeout,
+)
+from turnfold.in_process import compact_history
+from turnfold.messages.tokens import count_message
+from turnfold.messages.turn import Turn
+from turnfold.policy.definition import Policy, Step
+from turnfold.policy.handlers import CompressInput, SelectorInput, TrimInput
+from turnfold.policy.registry import register_selector, register_step
+from turnfold.policy.selection import SELECTION_MODES, Selection, validate_selection
+
+__all__ = [
+    "SELECTION_MODES",
+    "AsyncTurnfold",
+    "BudgetExceeded",
+    "CompressInput",
+    "Context",
+    "InvalidFile",
+    "InvalidMessage",
+    "InvalidPolicy",
+    "InvalidSettings",
+    "KeyConflict",
+    "LimitExceeded",
+    "ModelError",
+    "NotMigrated",
+    "Policy",
+    "QuotaExceeded",
+    "Report",
+    "Selection",
+    "SelectorInput",
+    "Step",
+    "StepFailed",
+    "StorageUnavailable",
+    "TrimInput",
+    "Turn",
+    "Turnfold",
+    "TurnfoldError",
+    "UnknownTurn",
+    "WaitTimeout",
+    "compact_history",
+    "count_message",
+    "register_selector",
+    "register_step",
+    "validate_selection",
+]

@@ -19,6 +19,10 @@ class KeyConflict(InvalidMessage):
     """An idempotency key was used before with other messages."""
 
 
+class ConversationChanged(InvalidMessage):
+    """A conditional write found that another writer came first."""
+
+
 class UnknownTurn(InvalidMessage):
     """The conversation has no turn with that number."""
 

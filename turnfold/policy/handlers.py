@@ -44,6 +44,7 @@ class TrimInput:
     current: tuple[Turn, ...]  # the tool exchange in progress: only its results may change
     excess: int | None  # tokens to remove; None asks for all that the step can remove
     current_room: int  # tokens that `current` may take once everything else has given way
+    newest_user: int  # the number of the newest user turn, which no step is given
     model: Model
     params: Mapping[str, Any] = field(default_factory=dict)
     count: Counter = count_text
@@ -55,3 +56,26 @@ class TrimInput:
 
 CompressHandler = Callable[[CompressInput], str | Compression]
 TrimHandler = Callable[[TrimInput], Sequence[Turn]]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    id: str
+    kind: str
+    max_calls: int
+    loss_ratio: float | None = None  # of a local trim, with earlier trims included
+    meets_target: bool | None = None
+    excluded: str | None = None  # why it cannot be chosen
+
+
+@dataclass(frozen=True, slots=True)
+class SelectorInput:
+    candidates: tuple[Candidate, ...]  # the feasible steps only
+    calls: int  # what the chosen steps may declare in all
+    turns: tuple[Turn, ...]  # those that the steps would reduce
+    tokens: int
+    max_tokens: int | None  # the request's budget; None in a fold
+    model: Model
+
+
+Selector = Callable[[SelectorInput], Sequence[str]]

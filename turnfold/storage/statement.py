@@ -15,6 +15,14 @@ class Statement(NamedTuple):
     sql: str
     params: Sequence[Any] | Mapping[str, Any] = ()
     binary: bool = False  # ask for the rows in binary form
+    patient: bool = False  # its work grows with the conversation, so it gets a longer deadline
 
 
 Program = Generator[Statement, Rows, T]
+
+
+def fetch(
+    sql: str, params: Sequence[Any] | Mapping[str, Any] = (), *, patient: bool = False
+) -> Program[Rows]:
+    """The program of a single statement."""
+    return (yield Statement(sql, params, patient=patient))

@@ -1,0 +1,76 @@
+"""Conversations, their turns, and the policies that they follow."""
+
+import sqlalchemy as sa
+
+from turnfold.models.base import Id, Time, metadata, required
+
+policies = sa.Table(
+    "policies",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    required("definition", sa.JSON),
+    # Copied from the definition for the SQL functions.
+    required("threshold", sa.Integer),
+    required("token_threshold", sa.Integer),
+    required("read_turns", sa.Integer),
+    required("summary_role", sa.Text),
+    required("updated_at", Time, "now()"),
+)
+
+conversations = sa.Table(
+    "conversations",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    required("policy", sa.Text, "'default'"),
+    required("last_seq", sa.Integer, "0"),
+    required("last_user_seq", sa.Integer, "0"),
+    required("leading_turns", sa.Integer, "0"),  # system turns at the start
+    required("running_tokens", sa.BigInteger, "0"),
+    # The thresholds count what has come since these.
+    required("settled_seq", sa.Integer, "0"),
+    required("settled_tokens", sa.BigInteger, "0"),
+    required("edits", sa.Integer, "0"),
+    sa.Column("summary", sa.Integer),  # the one that readers get
+    required("last_summary", sa.Integer, "0"),  # numbers are never used twice
+    required("generation", sa.Integer, "0"),
+    # The chain that a rebuild is writing.
+    sa.Column("draft_summary", sa.Integer),
+    sa.Column("draft_generation", sa.Integer),
+    sa.Column("requested_seq", sa.Integer),  # a fold is wanted for the turns up to here, thresholds aside
+    sa.Column("due_at", Time),
+    sa.Column("sweep_at", Time),  # set with due_at: when the sweep should next look
+    sa.Column("lease", sa.Uuid),
+    sa.Column("lease_until", Time),
+    sa.Column("worker", sa.Text),
+    required("attempts", sa.Integer, "0"),  # failures in a row; they set the backoff
+    required("strikes", sa.Integer, "0"),  # those that were this conversation's own; they park it
+    sa.Column("failing_since", Time),
+    sa.Column("failed_at", Time),
+    sa.Column("retry_at", Time),
+    required("parked", sa.Boolean, "false"),
+    sa.Column("error_kind", sa.Text),
+    sa.Column("error", sa.Text),
+    required("calls", sa.BigInteger, "0"),
+    required("prompt_tokens", sa.BigInteger, "0"),
+    required("completion_tokens", sa.BigInteger, "0"),
+    required("updated_at", Time, "now()"),  # the last append
+    sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
+)
+
+turns = sa.Table(
+    "turns",
+    metadata,
+    sa.Column("conversation_id", Id, primary_key=True),
+    sa.Column("seq", sa.Integer, primary_key=True, autoincrement=False),
+    required("created_at", Time),
+    required("running_tokens", sa.BigInteger),  # of the unpinned turns up to this one, as first written
+    required("tokens", sa.Integer),
+    required("counted", sa.Boolean),  # false when `tokens` is the SQL function's estimate
+    required("pinned", sa.Boolean),
+    required("redacted", sa.Boolean),
+    required("role", sa.Text),
+    sa.Column("key", Id),  # on the last turn of its batch
+    required("message", sa.JSON),  # not jsonb, which reorders keys and refuses NUL
+    sa.Index("turns_key", "conversation_id", "key", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
+    sa.Index("turns_pinned", "conversation_id", "seq", postgresql_where=sa.text("pinned")),
+)

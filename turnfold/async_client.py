@@ -1,0 +1,94 @@
+"""The async client."""
+
+import asyncio
+from datetime import datetime
+from functools import partial
+from typing import Any, Self
+
+from turnfold.context import Context
+from turnfold.messages.tokens import Counter
+from turnfold.messages.turn import Turn
+from turnfold.operations import Operations, deadline_after, pauses
+from turnfold.policy.definition import Policy
+from turnfold.settings import Settings
+from turnfold.storage import policies
+from turnfold.storage.database import AsyncDatabase, drive_async
+from turnfold.storage.transaction import execute_in_async
+
+
+class AsyncTurnfold:
+    """The methods of `Turnfold`, awaited."""
+
+    def __init__(
+        self,
+        database_url: str | None = None,
+        redis_url: str | None = None,
+        *,
+        count_tokens: Counter | None = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings.load(database_url=database_url, redis_url=redis_url, **settings)
+        self._database = AsyncDatabase(self.settings)
+        self._operations = Operations(self.settings, count_tokens)
+
+    async def append(
+        self,
+        id: str,
+        message_or_list: object,
+        *,
+        key: str | None = None,
+        at: datetime | None = None,
+        pinned: bool = False,
+        policy: str | Policy | None = None,
+        connection: Any = None,
+    ) -> int:
+        program = self._operations.append(
+            id, message_or_list, key, at, pinned, policy, connection is not None
+        )
+        if connection is None:
+            return await self._database.run(program)
+        return await drive_async(program, partial(execute_in_async, connection))
+
+    async def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
+        return await self._database.run(self._operations.context(id, max_tokens, query))
+
+    async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
+        return await self._database.run(self._operations.history(id, after, limit))
+
+    async def search(self, id: str, query: str, *, limit: int = 10) -> list[Turn]:
+        return await self._database.run(self._operations.search(id, query, limit))
+
+    async def compact(self, id: str) -> None:
+        await self._database.run(self._operations.compact(id))
+
+    async def wait(self, id: str, timeout: float | None = 60) -> None:
+        deadline = deadline_after(timeout)
+        for pause in pauses():
+            if await self._database.run(self._operations.is_settled(id, deadline)):
+                return
+            await asyncio.sleep(pause)
+
+    async def rewind(self, id: str, to_seq: int) -> int:
+        return await self._database.run(self._operations.rewind(id, to_seq))
+
+    async def redact(self, id: str, seq: int) -> None:
+        await self._database.run(self._operations.redact(id, seq))
+
+    async def delete(self, id: str) -> bool:
+        return await self._database.run(self._operations.delete(id))
+
+    async def set_policy(self, policy: Policy) -> None:
+        await self._database.run(policies.store(policy))
+
+    async def get_policy(self, name: str = "default") -> Policy:
+        return await self._database.run(policies.read(name))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._operations.publisher.close)
+        self._database.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

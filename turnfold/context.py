@@ -1,0 +1,58 @@
+"""What `context` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, overload
+
+
+class TurnNumbers(Sequence[int]):
+    """Turn numbers, held as ranges: a worker that is far behind can leave out a million."""
+
+    def __init__(self, ranges: Sequence[range] = ()) -> None:
+        self.ranges = tuple(ranges)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self.ranges)
+
+    def __contains__(self, seq: object) -> bool:
+        return any(seq in numbers for numbers in self.ranges)
+
+    @overload
+    def __getitem__(self, index: int) -> int: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[int]: ...
+    def __getitem__(self, index: int | slice) -> int | list[int]:
+        if isinstance(index, slice):
+            return list(self)[index]
+        return next(islice(self, range(len(self))[index], None))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"[{', '.join(f'{r[0]}..{r[-1]}' if len(r) > 1 else str(r[0]) for r in self.ranges)}]"
+
+
+@dataclass(slots=True)
+class Report:
+    last_seq: int
+    lag: int  # turns that a due fold has yet to take; 0 when none is due
+    seqs: list[int | None]  # the turn behind each message; None for the summary and for recalled turns
+    left_out: TurnNumbers  # neither covered by the stored summary nor in the context
+    cleared: Sequence[int] = ()
+    shortened: Sequence[int] = ()
+    recalled: Sequence[int] = ()
+    steps: Sequence[str] = ()  # the local steps that this read ran
+
+
+@dataclass(slots=True)
+class Context:
+    messages: list[Any]  # Any, so that every SDK's parameter type accepts them
+    tokens: int
+    summary: str | None
+    summarized_through: int
+    report: Report

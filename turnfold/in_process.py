@@ -1,0 +1,133 @@
+"""The same fold in this process, on a plain list, with no database."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import lru_cache
+from typing import Any
+
+from turnfold.errors import InvalidMessage
+from turnfold.memory.readback import split_facts
+from turnfold.messages.checks import check_message, check_number
+from turnfold.messages.shapes import role_of
+from turnfold.messages.tokens import Counter, count_message, count_text
+from turnfold.messages.turn import Message, Turn
+from turnfold.plugins import load_plugins
+from turnfold.policy.assemble import assemble
+from turnfold.policy.definition import Policy
+from turnfold.policy.engine import Means
+from turnfold.policy.fold import Attempts, Backlog, plan, settle
+from turnfold.policy.model import Model
+from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, changed
+from turnfold.settings import Settings
+from turnfold.summarizers.configured import configured_endpoint
+
+# An endpoint learns what its server accepts, and keeps its connections.
+_endpoint = lru_cache(maxsize=8)(configured_endpoint)
+
+
+def compact_history(
+    messages: Sequence[Any],
+    threshold: int | None = None,
+    keep: int | None = None,
+    *,
+    summary_tokens: int | None = None,
+    max_tokens: int | None = None,
+    policy: Policy | None = None,
+    model: str | None = None,
+    client: Any = None,
+    count_tokens: Counter | None = None,
+) -> list[Any]:
+    """Returns a new list: past `threshold` (20) messages, a summary and the last `keep` (10).
+
+    The result can be appended to and passed in again. `model` is a name or "local", and `client` an
+    `openai.OpenAI`; both default to the settings. The caller waits for the model, and if that fails, this raises.
+    """
+    if not isinstance(messages, list | tuple):
+        raise InvalidMessage(f"messages is of type {type(messages).__name__}; pass a list.")
+    settings = Settings.load(model=model)
+    load_plugins(settings.plugins)
+    given: dict[str, Any] = {"threshold": threshold, "keep": keep, "summary_tokens": summary_tokens}
+    policy = replace(
+        policy or Policy(), **{name: value for name, value in given.items() if value is not None}
+    )
+    policy.check_registered()
+    checked = [
+        check_message(m, settings, f"message {n} of {len(messages)}") for n, m in enumerate(messages, 1)
+    ]
+    summary, turns = _read(checked)
+    newest_user = max((turn.seq for turn in turns if role_of(turn.message) == "user"), default=0)
+    last_seq = turns[-1].seq if turns else summary.through
+
+    def open_turns() -> list[Turn]:
+        return [turn for turn in turns if turn.seq > summary.start_after]
+
+    def open_tokens() -> int:
+        return sum(turn.tokens for turn in changed(open_turns(), summary, count_text) if not turn.pinned)
+
+    more = len(open_turns()) > policy.threshold or open_tokens() > policy.token_threshold
+    while more:
+        needs_model = any(step.max_calls for step in policy.ordered_steps) or policy.selection.mode == "model"
+        endpoint = _endpoint(settings, client) if needs_model else None
+        running = policy if endpoint else policy.with_local_summarizer()
+        backlog = Backlog(running, summary, open_turns(), last_seq, newest_user, open_tokens())
+        summary, more = _fold(backlog, endpoint, settings)
+
+    count = count_tokens or count_text
+    kept = [
+        replace(
+            turn, tokens=count_message(turn.message, count), pinned=turn.pinned or turn.seq in summary.held
+        )
+        for turn in turns
+        if turn.seq > summary.start_after or turn.seq in summary.held or turn.seq == summary.anchor
+    ]
+    view = View(summary.counted(count), changed(kept, summary, count), last_seq, newest_user)
+    budget = policy.max_tokens if max_tokens is None else check_number(max_tokens, "max_tokens")
+    return assemble(view, policy, budget, Means(count=count, step_seconds=settings.step_seconds)).messages
+
+
+def _fold(backlog: Backlog, model: Model | None, settings: Settings) -> tuple[Summary, bool]:
+    planned = plan(backlog)
+    if planned is None:
+        return backlog.summary, False
+    means = Means(
+        model, backlog.policy.max_calls_per_fold, count_text, settings.step_seconds, settings.call_seconds
+    )
+    reduction = Attempts(most_refused=4).reduce(*planned, lambda: means)
+    folded = settle(backlog, planned[1], reduction)
+    if folded is None:
+        return backlog.summary, False
+    return replace(folded.summary, seen_seq=backlog.last_seq), folded.more
+
+
+def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
+    """Numbers the turns, and takes back the summary that an earlier call wrote."""
+    summary, seq, leading = Summary(), 0, True
+    turns = []
+    for message in messages:
+        content = message.get("content")
+        if (
+            leading
+            and isinstance(content, str)
+            and content.startswith(SUMMARY_PREFIX)
+            and summary.text is None
+        ):
+            text, facts_text, facts = split_facts(content.removeprefix(SUMMARY_PREFIX))
+            # New turns must number after the facts, since a later fact replaces an earlier one.
+            seq = max([seq + 1, *(max(fact.seq, fact.replaced_by or 0) for fact in facts)])
+            summary = Summary(
+                text=text,
+                facts_text=facts_text,
+                facts_json=json.dumps([asdict(fact) for fact in facts]),
+                through=seq,
+                start_after=seq,
+                reach=seq,
+                held=[turn.seq for turn in turns],
+                anthropic=message.get("role") == "user",
+            )
+            leading = False
+            continue
+        seq += 1
+        leading = leading and role_of(message) == "system"
+        turns.append(Turn(seq, message, None, count_message(message), leading))
+    return summary, turns

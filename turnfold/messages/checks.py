@@ -1,0 +1,193 @@
+"""Checks on what callers hand in. Nothing reaches storage without passing them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from turnfold.errors import InvalidMessage, LimitExceeded
+from turnfold.messages.shapes import ROLES, role_of, type_of
+from turnfold.messages.text import storable
+from turnfold.messages.tokens import count_message
+from turnfold.messages.turn import Message
+from turnfold.settings import Settings, variable
+
+MAX_SEQ = 2**31 - 1
+_NOTHING_STORED = "Nothing was stored."
+_SCALARS = frozenset({str, int, bool, type(None)})
+_readable = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_escaped = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+class NewTurn(NamedTuple):
+    json: str
+    role: str
+    tokens: int
+    pinned: bool = False
+    at: datetime | None = None
+
+
+class _Refused(Exception):
+    def __init__(self, cause: str, limit: str | None = None) -> None:
+        self.cause = cause
+        self.limit = limit
+        self.path: list[str] = []
+
+
+def to_json(value: Any) -> str:
+    """Compact JSON that Postgres accepts: a lone surrogate travels as an escape."""
+    text = _readable(value)
+    return text if text.isascii() or storable(text) is text else _escaped(value)
+
+
+def check_id(value: object, settings: Settings, what: str = "conversation id") -> str:
+    if not isinstance(value, str):
+        raise InvalidMessage(f"the {what} is of type {type(value).__name__}; pass a string.")
+    if not value or value.isspace():
+        raise InvalidMessage(f"the {what} is empty; pass a string that names it.")
+    if len(value) > settings.max_id_length:
+        raise LimitExceeded(f"the {what} has {len(value):,} characters{_limit('max_id_length', settings)}")
+    if not value.isprintable() and storable(value) != value:
+        raise InvalidMessage(f"the {what} holds NUL or a lone surrogate, which Postgres cannot store.")
+    return value
+
+
+def check_query(value: object, settings: Settings) -> str:
+    if not isinstance(value, str):
+        raise InvalidMessage(f"the query is of type {type(value).__name__}; pass a string.")
+    if len(value) > settings.max_query_length:
+        raise LimitExceeded(f"the query has {len(value):,} characters{_limit('max_query_length', settings)}")
+    return value
+
+
+def check_number(value: object, name: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        shown = repr(value) if isinstance(value, int | float | None) else f"of type {type(value).__name__}"
+        raise InvalidMessage(f"{name} is {shown}; expected a whole number, {least} or more.")
+    return min(value, MAX_SEQ)
+
+
+def check_time(value: object) -> datetime | None:
+    """A naive time is taken as UTC, so that the result does not depend on the server's zone."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime):
+        raise InvalidMessage(f"at is of type {type(value).__name__}; pass a datetime. {_NOTHING_STORED}")
+    if not 1 < value.year < 9999:
+        raise InvalidMessage(f"at is in the year {value.year}; expected 2 to 9998. {_NOTHING_STORED}")
+    return value.replace(tzinfo=UTC) if value.utcoffset() is None else value.astimezone(UTC)
+
+
+def check_message(value: object, settings: Settings, label: str = "the message") -> Message:
+    """Returns the message as plain JSON values, in a copy of its own."""
+    try:
+        message = _plain(value, settings.max_depth)
+        _check_shape(message)
+    except _Refused as refused:
+        where = f" at {''.join(reversed(refused.path)).lstrip('.')[:120]}" if refused.path else ""
+        if refused.limit:
+            raise LimitExceeded(
+                f"{label} {refused.cause}{_limit(refused.limit, settings)} {_NOTHING_STORED}"
+            ) from None
+        raise InvalidMessage(f"{label}{where} {refused.cause}. {_NOTHING_STORED}") from None
+    checked: Message = message
+    return checked
+
+
+def new_turn(
+    value: object,
+    settings: Settings,
+    *,
+    pinned: bool = False,
+    at: datetime | None = None,
+    label: str = "the message",
+) -> NewTurn:
+    message = check_message(value, settings, label)
+    try:
+        text = to_json(message)
+    except ValueError:
+        raise InvalidMessage(f"{label} holds a number too long for JSON. {_NOTHING_STORED}") from None
+    size = len(text) if text.isascii() else len(text.encode())
+    if size > settings.max_message_bytes:
+        limit = _limit("max_message_bytes", settings)
+        raise LimitExceeded(f"{label} has {size:,} bytes{limit} {_NOTHING_STORED}")
+    return NewTurn(text, role_of(message), count_message(message), pinned, at)
+
+
+def new_turns(messages: object, settings: Settings, *, pinned: bool, at: object) -> list[NewTurn]:
+    when = check_time(at)
+    if not isinstance(messages, list | tuple):
+        return [new_turn(messages, settings, pinned=pinned, at=when)]
+    if len(messages) > settings.max_batch_messages:
+        limit = _limit("max_batch_messages", settings)
+        raise LimitExceeded(f"the batch has {len(messages):,} messages{limit} {_NOTHING_STORED}")
+    turns, size = [], 0
+    for number, message in enumerate(messages, 1):
+        label = f"message {number} of {len(messages)}"
+        turns.append(new_turn(message, settings, pinned=pinned, at=when, label=label))
+        size += len(turns[-1].json.encode())
+        if size > settings.max_batch_bytes:
+            limit = _limit("max_batch_bytes", settings)
+            raise LimitExceeded(f"the batch has over {size:,} bytes{limit} {_NOTHING_STORED}")
+    return turns
+
+
+def _limit(name: str, settings: Settings) -> str:
+    return f"; the limit is {getattr(settings, name):,} ({variable(name)})."
+
+
+def _check_shape(message: Any) -> None:
+    if not isinstance(message, dict):
+        raise _Refused(f"is of type {type(message).__name__}; expected an object with a role and content")
+    role = message.get("role")
+    if role is None:
+        # Responses items have a type instead; `item_reference` may even leave that out.
+        if type_of(message) in ("", "message", "text", "human", "ai") and list(message) != ["id"]:
+            raise _Refused("has no role, and no type of a Responses item")
+    elif role not in ROLES:
+        shown = json.dumps(role[:24]) if isinstance(role, str) else f"of type {type(role).__name__}"
+        raise _Refused(f"has role {shown}; expected user, assistant, system, developer or tool")
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if type(value) in _SCALARS or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        if value - value != 0:
+            raise _Refused(f"holds {value}, which is not JSON")
+        return value
+    if depth == 0:
+        raise _Refused("is nested too deeply, or holds itself", "max_depth")
+    if isinstance(value, dict | Mapping):
+        copy = {}
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise _Refused(f"has a key of type {type(key).__name__}; JSON keys are strings")
+            copy[key] = item if type(item) in _SCALARS else _child(item, depth, f".{key[:40]}")
+        return copy
+    if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | memoryview):
+        return [_child(item, depth, f"[{index}]") for index, item in enumerate(value)]
+    if callable(getattr(value, "model_dump", None)):
+        return _plain(_dump(value), depth - 1)
+    raise _Refused(f"holds a value of type {type(value).__name__}, which is not JSON")
+
+
+def _child(value: Any, depth: int, step: str) -> Any:
+    try:
+        return _plain(value, depth - 1)
+    except _Refused as refused:
+        refused.path.append(step)
+        raise
+
+
+def _dump(value: Any) -> Any:
+    """An SDK object as the SDK itself would send it back."""
+    # `parsed` and its kin are the SDK's own additions, which the API refuses.
+    exclude = getattr(value, "__api_exclude__", None)
+    dumped = value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=exclude)
+    for name in ("type", "role"):
+        if isinstance(dumped, dict) and isinstance(getattr(value, name, None), str):
+            dumped.setdefault(name, getattr(value, name))
+    if isinstance(dumped, dict) and type_of(dumped) == "message" and "stop_reason" in dumped:
+        return {"role": dumped.get("role"), "content": dumped.get("content")}  # a whole Anthropic reply
+    return dumped

@@ -1,0 +1,89 @@
+"""Where a cut may fall. A group is a run of turns that a provider accepts only together."""
+
+from collections.abc import Iterator, Sequence
+
+from turnfold.messages.shapes import THINKING, blocks, role_of, type_of
+from turnfold.messages.turn import Message, Turn
+
+Group = tuple[Turn, ...]
+
+
+def links(message: Message) -> Iterator[tuple[bool, str]]:
+    """Each tool call (True) or result (False) in a message, with the id that pairs them."""
+    role = message.get("role")
+    if role is None:
+        is_call = role_of(message) != "tool"
+        if "call_id" in message:
+            yield is_call, str(message["call_id"])
+        elif not is_call or type_of(message) == "mcp_approval_request":
+            yield is_call, str(message.get("approval_request_id", message.get("id")))
+        return
+    if role == "tool":
+        yield False, str(message.get("tool_call_id"))
+    elif role == "function":
+        yield False, "function"
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        if isinstance(call, dict):
+            yield True, str(call.get("id"))
+    if message.get("function_call"):
+        yield True, "function"
+    for block in blocks(message):
+        if type_of(block).endswith("tool_use"):
+            yield True, str(block.get("id"))
+        elif "tool_use_id" in block:
+            yield False, str(block["tool_use_id"])
+
+
+def pair(turns: Sequence[Turn]) -> tuple[list[tuple[int, int]], set[int]]:
+    """Pairs each result with the nearest open call. Returns the pairs, and the results left over, by index."""
+    waiting: dict[str, list[int]] = {}
+    pairs, unpaired = [], set()
+    for index, turn in enumerate(turns):
+        for is_call, call_id in links(turn.message):
+            if is_call:
+                waiting.setdefault(call_id, []).append(index)
+            elif waiting.get(call_id):
+                pairs.append((waiting[call_id].pop(), index))
+            else:
+                unpaired.add(index)
+    return pairs, unpaired
+
+
+def group(turns: Sequence[Turn]) -> list[Group]:
+    last_result = dict(pair(turns)[0])
+    groups: list[list[Turn]] = []
+    bound_through = -1
+    in_response = False
+    for index, turn in enumerate(turns):
+        message, role = turn.message, role_of(turn.message)
+        # One Responses reply is several items, and those after its reasoning or first call depend on it.
+        in_response = in_response and role == "assistant" and "type" in message
+        if groups and (index <= bound_through or in_response or _follows(message, role)):
+            groups[-1].append(turn)
+        else:
+            groups.append([turn])
+        bound_through = max(bound_through, last_result.get(index, -1), index + _leads(message))
+        if role == "assistant" and (type_of(message) == "reasoning" or "call_id" in message):
+            in_response = True
+    return [tuple(members) for members in groups]
+
+
+def is_exchange(members: Group) -> bool:
+    """Whether a group at the very end is a tool exchange that the model has yet to continue."""
+    last = members[-1].message
+    if role_of(last) == "tool" or _leads(last):
+        return True
+    pairs, _ = pair(members)
+    calls = sum(is_call for turn in members for is_call, _ in links(turn.message))
+    return calls > len(pairs) or (len(members) > 1 and role_of(last) == "system")
+
+
+def _leads(message: Message) -> bool:
+    parts = blocks(message)
+    return type_of(message) == "reasoning" or (bool(parts) and type_of(parts[-1]) in THINKING)
+
+
+def _follows(message: Message, role: str) -> bool:
+    # Anthropic takes a system message in mid-conversation only after the turn that it comments on.
+    return role == "tool" or (message.get("role") == "system" and isinstance(message.get("content"), list))

@@ -1,0 +1,113 @@
+"""Runs a compression, checks what it returned, and carries the facts forward."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from turnfold.errors import StepFailed
+from turnfold.memory.carry import remember, render_facts
+from turnfold.memory.facts import Fact
+from turnfold.messages.text import storable
+from turnfold.messages.tokens import Counter
+from turnfold.messages.turn import Turn
+from turnfold.policy.definition import Step
+from turnfold.policy.goals import Fold, Goal
+from turnfold.policy.handlers import CompressInput, Compression, Position
+from turnfold.policy.model import Model
+from turnfold.policy.view import Summary, View
+
+# In a tight budget the facts say more per token than prose does.
+_TEXT_SHARE = 0.35
+_LEAST_TEXT_TOKENS = 24
+
+
+class Compressed(NamedTuple):
+    view: View
+    facts: tuple[Fact, ...] = ()  # new or changed
+    prompt_version: str | None = None
+    first_seq: int = 0  # the first and last turn that the step was shown
+    last_seq: int = 0
+
+
+def compress(
+    view: View, goal: Goal, step: Step, run: Callable[[Any], Any], model: Model, count: Counter
+) -> Compressed:
+    """Returns `view` itself if there was nothing to compress."""
+    policy, before = goal.policy, view.summary
+    groups, room = goal.range(view)
+    folding = isinstance(goal, Fold)
+    start = (before.resume if folding else None) or Position(0)
+    turns = tuple(t for members in groups for t in members if not t.pinned and t.seq >= start.seq)
+    if not turns and (folding or before.text is None):
+        return Compressed(view)
+
+    cap = policy.summary_tokens if room is None else min(policy.summary_tokens, int(room * _TEXT_SHARE))
+    result = Compression("")
+    if folding or cap >= _LEAST_TEXT_TOKENS:
+        offset = start.offset if turns and turns[0].seq == start.seq else 0
+        attempt = goal.attempt if isinstance(goal, Fold) else 0
+        request = CompressInput(
+            turns, before.text, before.facts, cap, model, step.params, offset, attempt, count
+        )
+        result = _checked(run(request), request, step, folding)
+
+    resume = result.resume
+    read = [t for t in turns if resume is None or Position(t.seq) < resume]
+    remembered = remember(before.facts, read, result.claims, policy.facts_tokens)
+    summary = _with_facts(
+        replace(before, text=result.text), remembered.carried, policy.facts_tokens, room, count
+    )
+    if summary.text is None and folding:
+        raise StepFailed(f"step {step.id!r} returned an empty summary.")
+
+    done = [members for members in groups if resume is None or members[-1].seq < resume.seq]
+    gone = {turn.seq for members in done for turn in members if not turn.pinned} - {view.newest_user}
+    through = done[-1][-1].seq if done else before.through
+    if folding:
+        reach = max(before.reach, through, read[-1].seq)
+        unfinished = resume if resume and resume > Position(through + 1) else None
+        summary = replace(summary, through=through, reach=reach, resume=unfinished)
+    summary = replace(summary, start_after=max(before.start_after, through))
+    visible = [turn for turn in view.turns if turn.seq not in gone]
+    first, last = (read[0].seq, read[-1].seq) if read else (0, 0)
+    return Compressed(
+        replace(view, summary=summary, turns=visible), remembered.new, result.prompt_version, first, last
+    )
+
+
+def _checked(result: object, request: CompressInput, step: Step, folding: bool) -> Compression:
+    owner = f"step {step.id!r}"
+    if isinstance(result, str):
+        result = Compression(result)
+    if not isinstance(result, Compression) or not isinstance(result.text, str):
+        raise StepFailed(f"{owner} must return the summary's text.")
+    text = storable(result.text).strip()
+    if folding and not text:
+        raise StepFailed(f"{owner} returned an empty summary.")
+    if (tokens := request.count(text)) > request.max_tokens:
+        raise StepFailed(f"{owner} returned a summary of {tokens} tokens; the cap is {request.max_tokens}.")
+    resume = result.resume
+    if resume is not None and not (folding and _advances(resume, request.turns, request.offset)):
+        raise StepFailed(f"{owner} returned a position to resume from that is not within its turns.")
+    return replace(result, text=text)
+
+
+def _advances(resume: Position, turns: Sequence[Turn], offset: int) -> bool:
+    return Position(turns[0].seq, offset) < resume and any(turn.seq == resume.seq for turn in turns)
+
+
+def _with_facts(
+    summary: Summary, facts: Sequence[Fact], cap: int, room: int | None, count: Counter
+) -> Summary:
+    summary = replace(summary, facts_text="", facts_json=json.dumps([asdict(fact) for fact in facts]))
+    if room is not None:
+        cap = min(cap, room - summary.counted(count).tokens - 1)
+    while True:
+        shown = replace(summary, facts_text=render_facts(facts, cap, count) if cap > 0 else "").counted(count)
+        if room is None or shown.tokens <= room or not shown.facts_text:
+            break
+        cap -= shown.tokens - room
+    if not shown.body or (room is not None and shown.tokens > room):
+        return replace(shown, text=None, facts_text="", tokens=0)
+    return shown

@@ -1,0 +1,160 @@
+"""A policy is data: thresholds, budgets, steps and a selection."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Literal
+
+from turnfold.errors import InvalidPolicy
+from turnfold.policy import registry
+from turnfold.policy.fields import build, check_choice, check_name, check_whole
+from turnfold.policy.selection import KINDS, Kind, Selection, validate_selection
+from turnfold.spelling import suggest
+
+_LEAST = {
+    "threshold": 1,
+    "keep": 0,
+    "token_threshold": 1,
+    "summary_tokens": 16,
+    "facts_tokens": 0,
+    "recall_tokens": 0,
+    "max_calls_per_fold": 0,
+    "max_read_turns": 2,
+}
+
+
+@dataclass(frozen=True, init=False)
+class Step:
+    id: str
+    kind: Kind
+    max_calls: int
+    params: Mapping[str, Any]
+
+    def __init__(
+        self,
+        id: str = "",
+        kind: Kind | None = None,
+        max_calls: int | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`kind` and `max_calls` default to what the step was registered with."""
+        check_name("steps.id", id)
+        registered = registry.STEPS.get(id)
+        if kind is None:
+            kind = _registered(id).kind
+        if max_calls is None:
+            max_calls = registered.max_calls if registered else 1
+        check_choice(f"steps.{id}.kind", kind, KINDS)
+        check_whole(f"steps.{id}.max_calls", max_calls, 0)
+        try:
+            plain = json.loads(json.dumps(dict(params or {}), allow_nan=False))
+        except (TypeError, ValueError):
+            raise InvalidPolicy(f"steps.{id}.params is not a table of JSON values.") from None
+        for name, value in (("id", id), ("kind", kind), ("max_calls", max_calls), ("params", plain)):
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str = "default"
+    threshold: int = 20
+    keep: int = 10
+    token_threshold: int = 8000
+    summary_tokens: int = 300
+    facts_tokens: int = 400
+    recall_tokens: int = 2000
+    max_tokens: int | None = None
+    steps: Sequence[Step | str] = ("summarize", "clear_tool_results", "extract")
+    selection: Selection = field(default_factory=Selection)
+    max_calls_per_fold: int = 8
+    local_fallback: bool = False
+    summary_role: Literal["auto", "system", "developer", "user"] = "auto"
+    drop_old_thinking: bool = False
+    max_read_turns: int = 1000
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        for name, least in _LEAST.items():
+            check_whole(name, getattr(self, name), least)
+        if self.max_tokens is not None:
+            check_whole("max_tokens", self.max_tokens, 1)
+        for name in ("local_fallback", "drop_old_thinking"):
+            if not isinstance(getattr(self, name), bool):
+                raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
+        check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))
+        if self.keep >= self.threshold:
+            raise InvalidPolicy(
+                f"keep is {self.keep}; it must be below threshold, which is {self.threshold}."
+            )
+        object.__setattr__(self, "steps", _steps(self.steps))
+        object.__setattr__(self, "selection", build(Selection, self.selection, "selection"))
+        kind = self.selection.kind
+        if kind and all(step.kind != kind for step in self.ordered_steps):
+            raise InvalidPolicy(f"selection.kind is {kind!r}, but steps holds no step of that kind.")
+
+    @property
+    def ordered_steps(self) -> list[Step]:
+        return [step for step in self.steps if isinstance(step, Step)]
+
+    @property
+    def read_turns(self) -> int:
+        """The newest unfolded turns that one read loads: never fewer than a healthy conversation has."""
+        return max(self.max_read_turns, 2 * self.threshold)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Policy":
+        return build(cls, values, "the policy")
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def check_registered(self) -> None:
+        """Runs when a policy is set. A process that only reads one need not have its handlers."""
+        validate_selection(self.selection, registry.SELECTORS)
+        for step in self.ordered_steps:
+            known = _registered(step.id)
+            if step.kind != known.kind:
+                raise InvalidPolicy(f"steps.{step.id}.kind is {step.kind!r}; that step is a {known.kind}.")
+            if step.max_calls < known.max_calls:
+                raise InvalidPolicy(
+                    f"steps.{step.id}.max_calls is {step.max_calls}; that step needs {known.max_calls}."
+                )
+            for key, value in step.params.items() if known.params is not None else ():
+                assert known.params is not None
+                if key not in known.params:
+                    hint = suggest(key, known.params) or "; it takes none"
+                    raise InvalidPolicy(f"steps.{step.id}.params has the unknown key {key!r}{hint}.")
+                if not isinstance(value, known.params[key]):
+                    wanted = known.params[key].__name__
+                    raise InvalidPolicy(f"steps.{step.id}.params.{key} is {value!r}; expected a {wanted}.")
+
+    def with_local_summarizer(self) -> "Policy":
+        """The policy as TURNFOLD_MODEL=local runs it: `extract` stands where `summarize` did."""
+        steps = [Step("extract") if step.id == "summarize" else step for step in self.ordered_steps]
+        return replace(self, steps=list({step.id: step for step in steps}.values()))
+
+
+@lru_cache(maxsize=256)
+def stored_policy(definition: str) -> Policy:
+    return Policy.from_dict(json.loads(definition))
+
+
+def _registered(step_id: str) -> registry.RegisteredStep:
+    if step_id not in registry.STEPS:
+        raise InvalidPolicy(
+            f"steps has the unknown step {step_id!r}{suggest(step_id, registry.STEPS)}. "
+            "Your own steps must be registered first: see TURNFOLD_PLUGINS."
+        )
+    return registry.STEPS[step_id]
+
+
+def _steps(values: object) -> tuple[Step, ...]:
+    if not isinstance(values, list | tuple):
+        raise InvalidPolicy(f"steps is of type {type(values).__name__}; expected a list.")
+    steps = [Step(value) if isinstance(value, str) else build(Step, value, "steps") for value in values]
+    ids = [step.id for step in steps]
+    for step_id in ids:
+        if ids.count(step_id) > 1:
+            raise InvalidPolicy(f"steps repeats the id {step_id!r}; each step may appear once.")
+    return tuple(steps)

@@ -1,0 +1,151 @@
+"""One fold, from the turns that were read to the summary that is stored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from turnfold.errors import ModelError, QuotaExceeded
+from turnfold.memory.facts import Fact
+from turnfold.messages.groups import Group
+from turnfold.messages.shapes import is_anthropic
+from turnfold.messages.tokens import count_text
+from turnfold.messages.turn import Turn
+from turnfold.policy.definition import Policy
+from turnfold.policy.engine import Decision, Means, Reduction, reduce
+from turnfold.policy.goals import Fold
+from turnfold.policy.span import choose_cut
+from turnfold.policy.view import Summary, View, changed, pinned_groups
+
+
+@dataclass(frozen=True)
+class Backlog:
+    policy: Policy
+    summary: Summary
+    turns: Sequence[Turn]  # originals after summary.start_after; the oldest part, if there are many
+    last_seq: int
+    newest_user: int
+    open_tokens: int  # as the token threshold counts them
+    dropped: Sequence[Turn] = ()  # originals from summary.through on, if trims have dropped some
+
+
+@dataclass(frozen=True)
+class Folded:
+    summary: Summary
+    decision: Decision
+    first_seq: int
+    last_seq: int
+    facts: tuple[Fact, ...]
+    prompt_version: str | None
+    more: bool  # the range was only a piece of what is due
+    # The thresholds count from this turn on, less what trims have removed after it.
+    settled_after: int
+    settled_turns: int
+    settled_tokens: int
+
+
+def plan(backlog: Backlog) -> tuple[View, Fold] | None:
+    """None if there is nothing to fold in the turns that were read."""
+    policy, summary = backlog.policy, backlog.summary
+    groups = pinned_groups(backlog.turns)
+    visible = changed([turn for members in groups for turn in members], summary, count_text)
+    cut = choose_cut(
+        pinned_groups(visible) if summary.changes else groups,
+        policy,
+        last_seq=backlog.last_seq,
+        newest_user=backlog.newest_user,
+        under_pressure=backlog.open_tokens > policy.token_threshold,
+    )
+    source: Sequence[Group] = groups
+    if backlog.dropped:
+        cut = max(cut, summary.start_after)
+        source = pinned_groups(backlog.dropped)[:-1]
+    if not cut:
+        return None
+    loaded = sum(turn.tokens for turn in visible if not turn.pinned)
+    unread = (
+        max(0, backlog.open_tokens - loaded)
+        if backlog.turns and backlog.turns[-1].seq < backlog.last_seq
+        else 0
+    )
+    goal = Fold(policy, cut, [members for members in source if members[-1].seq <= cut], unread)
+    return View(summary, visible, backlog.last_seq, backlog.newest_user), goal
+
+
+class Attempts:
+    """Tries again at once after a failure whose next request will differ."""
+
+    def __init__(self, most_refused: int = 2) -> None:
+        self._most_refused = most_refused
+        self.refused = 0  # replies refused so far, not counting the error that is raised
+
+    def reduce(self, view: View, goal: Fold, means: Callable[[], Means], earlier: int = 0) -> Reduction:
+        failure = None
+        while True:
+            try:
+                return reduce(view, replace(goal, attempt=earlier + self.refused), means())
+            except QuotaExceeded:
+                if failure is None:
+                    raise
+                self.refused -= failure.kind != "adapted"
+                raise failure from None
+            except ModelError as error:
+                if error.kind not in ("adapted", "cut_off", "overflow") or self.refused >= self._most_refused:
+                    raise
+                # An endpoint has only so many parameters to refuse.
+                self.refused += error.kind != "adapted" or (
+                    failure is not None and str(failure) == str(error)
+                )
+                failure = error
+
+
+def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
+    """None if no step changed anything."""
+    if not reduction.decision.ran:
+        return None
+    view, compressed = reduction.view, reduction.compressed
+    summary, previous = view.summary, backlog.summary
+    reach = max([summary.reach, *summary.changes]) if compressed else max(summary.reach, goal.cut)
+    start_after = max(summary.start_after, _dropped_prefix(view, goal))
+    changes = {seq: change for seq, change in summary.changes.items() if seq > start_after}
+    read = [*(turn for members in goal.source for turn in members), *view.turns]
+    summary = replace(
+        summary,
+        reach=max(reach, start_after),
+        start_after=start_after,
+        changes=changes,
+        held=sorted({*summary.held, *(t.seq for t in read if t.pinned and t.seq <= start_after)}),
+        anchor=backlog.newest_user if 0 < backlog.newest_user <= start_after else None,
+        anthropic=summary.anthropic or any(is_anthropic(turn.message) for turn in backlog.turns),
+        trimmed_chars=summary.trimmed_chars if changes or summary.through < start_after else 0,
+    )
+    unread = bool(backlog.turns) and backlog.turns[-1].seq < backlog.last_seq
+    more = unread or (compressed is not None and summary.through < goal.cut)
+    first, last = (
+        (previous.through + 1, max(compressed.last_seq, summary.through))
+        if compressed
+        else (
+            previous.start_after + 1,
+            goal.cut,
+        )
+    )
+    if compressed or goal.met(replace(view, summary=summary)):
+        dropped = sum(change.how == "dropped" for change in changes.values())
+        settled = (start_after, dropped, sum(change.saved for change in changes.values()))
+    else:
+        # The policy can do no more for these turns, so the next fold waits for new ones.
+        settled = (goal.cut, 0, 0)
+    facts, version = (compressed.facts, compressed.prompt_version) if compressed else ((), None)
+    return Folded(summary, reduction.decision, first, last, facts, version, more, *settled)
+
+
+def _dropped_prefix(view: View, goal: Fold) -> int:
+    """The last turn before which trims have left nothing, so that reads can start after it."""
+    if not view.summary.changes:
+        return 0
+    groups = goal.parts(view).groups
+    # What a read would never load is let go, or a policy that only clears would grow without bound.
+    excess = sum(map(len, groups)) - goal.policy.read_turns // 2
+    for members in groups:
+        if excess <= 0:
+            return members[0].seq - 1
+        excess -= len(members)
+    return goal.cut

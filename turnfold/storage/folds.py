@@ -1,0 +1,207 @@
+"""The statements of one fold: claim, read, and finish or hand back."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from turnfold.messages.checks import to_json
+from turnfold.messages.turn import Turn
+from turnfold.policy.definition import Policy
+from turnfold.policy.fold import Backlog, Folded, plan
+from turnfold.policy.handlers import Position
+from turnfold.policy.view import Summary
+from turnfold.storage.statement import Program, Statement
+from turnfold.storage.turns import to_turns
+from turnfold.storage.views import to_changes
+
+_CHUNK_TURNS = 400
+
+_FINISH = (
+    "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"
+)
+_HAND_BACK = """
+UPDATE turnfold.conversations SET
+    lease = NULL, lease_until = NULL, worker = NULL,
+    retry_at = now() + make_interval(secs => %(delay)s), sweep_at = now() + make_interval(secs => %(delay)s),
+    attempts = attempts + %(failed)s::integer, strikes = strikes + %(strikes)s, parked = %(parked)s,
+    failing_since = CASE WHEN %(failed)s THEN coalesce(failing_since, now()) ELSE failing_since END,
+    failed_at = CASE WHEN %(failed)s THEN now() ELSE failed_at END,
+    error_kind = coalesce(%(kind)s, error_kind), error = coalesce(%(error)s, error),
+    calls = calls + %(calls)s, prompt_tokens = prompt_tokens + %(prompt_tokens)s,
+    completion_tokens = completion_tokens + %(completion_tokens)s
+WHERE id = %(id)s AND lease = %(lease)s RETURNING id
+"""
+# A row that is locked now is renewed next time; waiting for it would let all the others lapse.
+_RENEW = """
+UPDATE turnfold.conversations SET
+    lease_until = now() + make_interval(secs => %(seconds)s), sweep_at = now() + make_interval(secs => %(seconds)s)
+WHERE id = ANY (ARRAY(
+    SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s) AND lease = ANY (%(leases)s)
+    FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A claim on a conversation, with all that was true of it then."""
+
+    conversation_id: str
+    token: UUID
+    edits: int
+    parent: int | None
+    summary: Summary
+    definition: str
+    last_seq: int
+    newest_user: int
+    open_turns: int
+    open_tokens: int
+    requested: bool
+    waited: float
+    attempts: int
+    strikes: int
+    parked: bool
+    pool_failures: int
+    pool_pauses: int
+    pool_paused: float
+    others_succeeded: bool  # since this conversation began to fail
+
+
+@dataclass
+class Spent:
+    calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Setback(NamedTuple):
+    """Why a fold is handed back, and for how long."""
+
+    delay: float = 0
+    kind: str | None = None
+    error: str | None = None
+    failed: bool = False
+    strikes: int = 0
+    parked: bool = False
+
+
+def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
+    rows = yield Statement("SELECT turnfold.claim(%s, %s, %s)", (conversation_id, worker, seconds))
+    if (state := rows[0][0]) is None:
+        return None
+    row, summary = state.pop("conversation"), state.pop("summary")
+    rebuilding = row["draft_generation"] is not None
+    settled = (summary or {}) if rebuilding else row
+    return Lease(
+        conversation_id=conversation_id,
+        token=UUID(row["lease"]),
+        edits=row["edits"],
+        parent=summary and summary["number"],
+        summary=_summary(summary) if summary else Summary(),
+        definition=state.pop("policy"),
+        last_seq=row["last_seq"],
+        newest_user=row["last_user_seq"],
+        open_turns=row["last_seq"] - settled.get("settled_seq", 0),
+        open_tokens=row["running_tokens"] - settled.get("settled_tokens", 0),
+        requested=rebuilding or row["requested_seq"] is not None,
+        attempts=row["attempts"],
+        strikes=row["strikes"],
+        parked=row["parked"],
+        **state,
+    )
+
+
+def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
+    """Reads about one window of turns, and more only if that holds no place to cut."""
+    summary = lease.summary
+    turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
+    compresses = policy.selection.kind != "trim" and any(s.kind == "compress" for s in policy.ordered_steps)
+
+    def read(after: int, count_from: int) -> Program[list[Turn]]:
+        params = (lease.conversation_id, after, count_from, min(count_from + turns, lease.last_seq), tokens)
+        sql = "SELECT * FROM turnfold.read_turns(%s, %s, %s, %s, %s)"
+        return to_turns((yield Statement(sql, params, binary=True)))
+
+    while True:
+        loaded = yield from read(summary.start_after, summary.reach)
+        dropped = []
+        if compresses and summary.through < summary.start_after:
+            dropped = yield from read(
+                summary.through, summary.resume.seq if summary.resume else summary.through
+            )
+        backlog = Backlog(
+            policy, summary, loaded, lease.last_seq, lease.newest_user, lease.open_tokens, dropped
+        )
+        planned = plan(backlog)
+        # The second test ends the loop when a rewind has taken turns away since the claim.
+        read_all = all(part[-1].seq == lease.last_seq for part in (loaded, dropped) if part)
+        if (planned and (planned[1].has_unread(summary) or not compresses)) or read_all or turns > 2**40:
+            return backlog
+        turns, tokens = turns * 4, min(tokens * 4, 2**60)
+
+
+def finish(
+    lease: Lease, folded: Folded | None, spent: Spent, record: dict[str, Any], skipped_through: int = 0
+) -> Program[bool | None]:
+    """Returns None if the fold was overtaken, or else whether another is due."""
+    row = changes = facts = None
+    settled_after, more = skipped_through, False
+    if folded is not None:
+        row, settled_after, more = (
+            to_json({**_row(folded), **vars(spent), **record}),
+            folded.settled_after,
+            folded.more,
+        )
+        facts = json.dumps([asdict(fact) for fact in folded.facts])
+        if folded.summary.changes:
+            changes = to_json(
+                [[seq, c.how, c.saved, c.message] for seq, c in sorted(folded.summary.changes.items())]
+            )
+    seen = (lease.conversation_id, lease.token, lease.edits, lease.parent, lease.last_seq)
+    usage = f"{{{spent.calls},{spent.prompt_tokens},{spent.completion_tokens}}}"
+    rows = yield Statement(_FINISH, (*seen, row, changes, facts, settled_after, more, usage))
+    due: bool | None = rows[0][0]
+    return due
+
+
+def hand_back(lease: Lease, setback: Setback, spent: Spent) -> Program[bool]:
+    params = {"id": lease.conversation_id, "lease": lease.token, **setback._asdict(), **vars(spent)}
+    return bool((yield Statement(_HAND_BACK, params)))
+
+
+def renew(leases: list[Lease], seconds: float) -> Program[None]:
+    ids, tokens = [lease.conversation_id for lease in leases], [lease.token for lease in leases]
+    yield Statement(_RENEW, {"ids": ids, "leases": tokens, "seconds": seconds})
+
+
+_AS_IS = ("text", "facts_text", "tokens", "through", "start_after", "reach", "held", "anchor", "anthropic")
+
+
+def _summary(row: dict[str, Any]) -> Summary:
+    return Summary(
+        **{name: row[name] for name in _AS_IS},
+        facts_json=json.dumps(row["facts"]),
+        resume=Position(row["resume_seq"], row["resume_offset"]) if row["resume_seq"] else None,
+        changes=to_changes(row["changes"]),
+        trimmed_chars=row["trimmed_chars"],
+    )
+
+
+def _row(folded: Folded) -> dict[str, Any]:
+    summary = folded.summary
+    resume_seq, resume_offset = summary.resume or (None, None)
+    return {
+        **{name: getattr(summary, name) for name in _AS_IS},
+        "facts": json.loads(summary.facts_json),
+        "resume_seq": resume_seq,
+        "resume_offset": resume_offset,
+        "trimmed_chars": summary.trimmed_chars,
+        "first_seq": folded.first_seq,
+        "last_seq": folded.last_seq,
+        "settled_seq": folded.settled_turns,
+        "settled_tokens": folded.settled_tokens,
+        "step": ",".join(folded.decision.ran),
+        "decision": asdict(folded.decision),
+        "prompt_version": folded.prompt_version,
+    }

@@ -1,0 +1,48 @@
+"""Named policies."""
+
+from turnfold.errors import InvalidPolicy
+from turnfold.messages.checks import to_json
+from turnfold.policy.definition import Policy, stored_policy
+from turnfold.spelling import suggest
+from turnfold.storage.statement import Program, Statement
+
+_STORE = """
+INSERT INTO turnfold.policies (name, definition, threshold, token_threshold, read_turns, summary_role)
+SELECT * FROM unnest(%s::text[], %s::text[]::json[], %s::integer[], %s::integer[], %s::integer[], %s::text[])
+ON CONFLICT (name) DO UPDATE SET
+    definition = excluded.definition, threshold = excluded.threshold, token_threshold = excluded.token_threshold,
+    read_turns = excluded.read_turns, summary_role = excluded.summary_role, updated_at = now()
+"""
+
+
+def store(*policies: Policy) -> Program[None]:
+    """Stores all of them or none."""
+    for policy in policies:
+        if not isinstance(policy, Policy):
+            raise InvalidPolicy(f"the policy is of type {type(policy).__name__}; pass a Policy.")
+        policy.check_registered()
+    rows = [
+        (
+            p.name,
+            to_json(p.to_dict()),
+            p.threshold,
+            p.token_threshold,
+            min(p.read_turns, 2**31 - 1),
+            p.summary_role,
+        )
+        for p in policies
+    ]
+    if rows:
+        yield Statement(_STORE, [list(column) for column in zip(*rows, strict=True)])
+
+
+def read_all() -> Program[dict[str, Policy]]:
+    rows = yield Statement("SELECT name, definition::text FROM turnfold.policies ORDER BY name")
+    return {name: stored_policy(definition) for name, definition in rows}
+
+
+def read(name: str) -> Program[Policy]:
+    policies = yield from read_all()
+    if name not in policies:
+        raise InvalidPolicy(f"there is no policy named {name!r}{suggest(name, policies)}.")
+    return policies[name]

@@ -1,0 +1,121 @@
+"""What workers share through Postgres: the quota, the provider's health, the sweep and their own heartbeats."""
+
+from typing import NamedTuple
+
+from turnfold.storage.statement import Program, Statement
+
+# Calls that were in flight when the pause began say nothing new, so they do not lengthen it.
+_FAILURE = """
+WITH old AS (
+    SELECT *, coalesce(paused_until > now(), false) AS paused, %(at_once)s OR pauses > 0 OR failures + 1 >= 3 AS trips
+    FROM turnfold.pool FOR UPDATE
+)
+UPDATE turnfold.pool SET
+    failures = old.failures + 1,
+    pauses = old.pauses + (old.trips AND NOT old.paused)::integer,
+    paused_until = greatest(
+        old.paused_until,
+        CASE WHEN old.trips AND NOT old.paused THEN now() + make_interval(secs => %(pause)s) END,
+        now() + make_interval(secs => %(retry_after)s)
+    ),
+    probe_until = NULL,
+    error_kind = CASE WHEN old.trips THEN %(kind)s END,
+    error = CASE WHEN old.trips THEN %(error)s END
+FROM old RETURNING old.trips AND old.error_kind IS DISTINCT FROM %(kind)s
+"""
+# A pause that the provider asked for stands, even if a straggler succeeds.
+_SUCCESS = """
+WITH old AS (SELECT pauses FROM turnfold.pool FOR UPDATE)
+UPDATE turnfold.pool SET failures = 0, pauses = 0, probe_until = NULL, succeeded_at = now(), error_kind = NULL, error = NULL
+FROM old RETURNING old.pauses > 0
+"""
+_SWEEP = """
+UPDATE turnfold.conversations SET sweep_at = greatest(now() + make_interval(secs => %s), lease_until, retry_at)
+WHERE id = ANY (ARRAY(
+    SELECT id FROM turnfold.conversations WHERE sweep_at <= now() ORDER BY sweep_at LIMIT %s FOR NO KEY UPDATE SKIP LOCKED
+)) RETURNING id
+"""
+_HEARTBEAT = """
+INSERT INTO turnfold.workers (name, model, concurrency, calls_per_minute, started_at, alive_until)
+VALUES (%s, %s, %s, %s, now(), now() + make_interval(secs => %s))
+ON CONFLICT (name) DO UPDATE SET model = excluded.model, concurrency = excluded.concurrency,
+    calls_per_minute = excluded.calls_per_minute, alive_until = excluded.alive_until
+"""
+_BACKLOG = """
+SELECT count(*) FILTER (WHERE NOT parked), count(*) FILTER (WHERE parked), count(*) FILTER (WHERE lease_until > now()),
+    coalesce(date_part('epoch', now() - min(due_at) FILTER (WHERE NOT parked)), 0),
+    (SELECT pauses > 0 FROM turnfold.pool)
+FROM turnfold.conversations WHERE sweep_at IS NOT NULL
+"""
+
+
+class Load(NamedTuple):
+    due: int
+    parked: int
+    running: int
+    oldest_wait: float
+    backing_off: bool
+
+
+def calls_this_minute() -> Program[int]:
+    rows = yield Statement("SELECT turnfold.calls_this_minute()")
+    return int(rows[0][0])
+
+
+def take_call(per_minute: int | None, probe_seconds: float) -> Program[float]:
+    """Returns 0, or the seconds to wait."""
+    rows = yield Statement("SELECT turnfold.take_call(%s, %s)", (per_minute, probe_seconds))
+    return float(rows[0][0])
+
+
+def note_failure(
+    kind: str, error: str, *, at_once: bool, pause: float, retry_after: float | None
+) -> Program[bool]:
+    """Returns whether this is news, so that one worker logs it once."""
+    params = {"kind": kind, "error": error, "at_once": at_once, "pause": pause, "retry_after": retry_after}
+    rows = yield Statement(_FAILURE, params)
+    return bool(rows[0][0])
+
+
+def note_success() -> Program[bool]:
+    """Returns whether this ended an outage."""
+    rows = yield Statement(_SUCCESS)
+    return bool(rows[0][0])
+
+
+def end_probe() -> Program[None]:
+    yield Statement("UPDATE turnfold.pool SET probe_until = NULL WHERE probe_until IS NOT NULL")
+
+
+def is_paused() -> Program[bool]:
+    rows = yield Statement("SELECT greatest(paused_until, probe_until) > now() FROM turnfold.pool")
+    return bool(rows[0][0])
+
+
+def sweep(limit: int, again_seconds: float) -> Program[list[str]]:
+    """Conversations that are due, or whose lease has lapsed, longest waiting first."""
+    rows = yield Statement(_SWEEP, (again_seconds, limit))
+    return [row[0] for row in rows]
+
+
+def load() -> Program[Load]:
+    rows = yield Statement(_BACKLOG)
+    return Load(*rows[0])
+
+
+def join() -> Program[None]:
+    """A new worker may bring the fix for a wrong key or model, so it tries at once."""
+    yield Statement(
+        "UPDATE turnfold.pool SET paused_until = NULL, probe_until = NULL WHERE error_kind = 'setup'"
+    )
+    yield Statement("DELETE FROM turnfold.workers WHERE alive_until < now() - interval '1 hour'")
+
+
+def heartbeat(
+    name: str, model: str, concurrency: int, per_minute: int | None, seconds: float
+) -> Program[None]:
+    yield Statement(_HEARTBEAT, (name, model, concurrency, per_minute, seconds))
+
+
+def leave(name: str) -> Program[None]:
+    yield Statement("DELETE FROM turnfold.workers WHERE name = %s", (name,))

@@ -1,0 +1,154 @@
+"""The Celery app, its one task, and the worker's start and stop."""
+
+import logging
+import os
+import socket
+import threading
+from dataclasses import replace
+from typing import Any
+
+from celery import Celery, bootsteps, signals
+from celery.concurrency.thread import TaskPool
+
+from turnfold.errors import InvalidSettings, NotMigrated, StorageUnavailable, TurnfoldError
+from turnfold.messages.checks import check_id
+from turnfold.settings import Settings
+from turnfold.storage.broker import TASK_NAME
+from turnfold.worker import logs, metrics
+from turnfold.worker.fold import fold
+from turnfold.worker.runtime import Runtime
+
+# Not current, and its task not shared, or this app would take over from a host application's own.
+app = Celery("turnfold", set_as_current=False)
+
+
+class _Process:
+    settings: Settings | None = None  # given to `run`; otherwise they come from the environment
+    runtime: Runtime | None = None
+
+
+def _configuration() -> dict[str, Any]:
+    try:
+        settings = _Process.settings or Settings.load()
+        broker_url = settings.require("redis_url")
+    except InvalidSettings as error:
+        raise SystemExit(f"Error: {error}") from None
+    return {
+        "broker_url": broker_url,
+        "broker_connection_retry_on_startup": True,
+        "broker_connection_max_retries": None,
+        "broker_transport_options": {
+            "socket_timeout": 5,
+            "socket_connect_timeout": 5,
+            "socket_keepalive": True,
+        },
+        "accept_content": ["json"],
+        "task_default_queue": settings.queue,
+        "task_ignore_result": True,
+        # With a prefetch of 1, late acks mean that a busy worker holds no message that an idle one could take.
+        "task_acks_late": True,
+        "worker_prefetch_multiplier": 1,
+        "worker_pool": "threads",
+        "worker_concurrency": settings.concurrency,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_send_task_events": True,
+        "worker_hijack_root_logger": False,
+        "worker_redirect_stdouts": False,
+    }
+
+
+app.add_defaults(_configuration)
+
+
+@app.task(name=TASK_NAME, shared=False)  # type: ignore[untyped-decorator]
+def fold_task(conversation_id: str) -> str:
+    """Safe to send at any time and any number of times. What it returns shows in Flower."""
+    runtime = _Process.runtime
+    if runtime is None or runtime.stopping.is_set():
+        return "idle"
+    return str(fold(runtime, check_id(conversation_id, runtime.settings)))
+
+
+class _Lifecycle(bootsteps.StartStopStep):  # type: ignore[misc]
+    def __init__(self, worker: Any, **options: Any) -> None:
+        super().__init__(worker, **options)
+        if _Process.runtime is not None:
+            return
+        try:
+            if not issubclass(worker.pool_cls, TaskPool):
+                raise InvalidSettings("Turnfold runs on Celery's threads pool; leave out --pool.")
+            _prepare(replace(Settings.load(), concurrency=worker.concurrency), worker.hostname)
+        except TurnfoldError as error:
+            raise SystemExit(f"Error: {error}") from None
+
+    def stop(self, worker: Any) -> None:
+        if _Process.runtime is not None:
+            _Process.runtime.stopping.set()
+
+
+app.steps["worker"].add(_Lifecycle)
+
+
+def _prepare(settings: Settings, name: str) -> None:
+    runtime = Runtime(settings, name)
+    logs.configure(settings.log_level)
+    try:
+        runtime.check()
+    except NotMigrated:
+        raise
+    except StorageUnavailable as error:
+        # A worker that starts during an outage waits for it to end.
+        logs.event("database_unavailable", logging.ERROR, error=str(error))
+    if settings.metrics_port is not None:
+        metrics.serve(settings.metrics_host, settings.metrics_port, runtime.database, runtime.trouble)
+    _Process.runtime = runtime
+
+
+@signals.worker_ready.connect  # type: ignore[untyped-decorator]
+def _ready(**_: Any) -> None:
+    if runtime := _Process.runtime:
+        runtime.start()
+        slots = runtime.settings.concurrency
+        logs.event("worker_ready", worker=runtime.name, model=runtime.model_name, concurrency=slots)
+
+
+@signals.worker_shutting_down.connect  # type: ignore[untyped-decorator]
+def _shutting_down(**_: Any) -> None:
+    """Celery would wait for the slowest model call. Folds get a grace period, and are then handed back."""
+    runtime = _Process.runtime
+    if runtime is None or runtime.stopping.is_set():
+        return
+    runtime.stopping.set()
+
+    def give_up() -> None:
+        handed_back = len(runtime.leases)
+        runtime.stop()
+        logs.event("worker_stopped", handed_back=handed_back)
+        os._exit(0)  # threads that wait on a model cannot be interrupted
+
+    timer = threading.Timer(runtime.settings.shutdown_seconds, give_up)
+    timer.daemon = True
+    timer.start()
+
+
+@signals.worker_shutdown.connect  # type: ignore[untyped-decorator]
+def _shut_down(**_: Any) -> None:
+    if runtime := _Process.runtime:
+        runtime.stop()
+        logs.event("worker_stopped", handed_back=0)
+
+
+def run(settings: Settings, name: str | None = None) -> None:
+    """Runs a worker in this process until SIGTERM."""
+    settings.require("redis_url")
+    name = name or f"turnfold-{os.getpid()}"
+    hostname = name if "@" in name else f"{name}@{socket.gethostname()}"
+    _Process.settings = settings
+    _prepare(settings, hostname)
+    worker = app.Worker(
+        hostname=hostname, quiet=True, without_gossip=True, without_mingle=True, pool_cls="threads"
+    )
+    worker.start()
+    if worker.exitcode:
+        raise SystemExit(worker.exitcode)

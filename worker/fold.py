@@ -1,0 +1,160 @@
+"""One task: fold one piece of one conversation."""
+
+import contextlib
+import logging
+import random
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable, TurnfoldError
+from turnfold.policy.definition import Policy, stored_policy
+from turnfold.policy.engine import Means
+from turnfold.policy.fold import Attempts, Folded, plan, settle
+from turnfold.policy.guard import describe
+from turnfold.storage import folds, index
+from turnfold.storage.broker import BrokerUnavailable
+from turnfold.storage.folds import Lease, Setback, Spent
+from turnfold.worker import metrics, retries
+from turnfold.worker.logs import event
+from turnfold.worker.quota import PooledModel
+from turnfold.worker.runtime import Runtime
+
+_LEVELS = {
+    "failed": logging.WARNING,
+    "parked": logging.ERROR,
+    "idle": logging.DEBUG,
+    "waiting": logging.DEBUG,
+}
+
+
+@dataclass
+class Outcome:
+    name: str  # folded, idle, skipped, discarded, waiting, failed or parked
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.detail}".strip()
+
+
+def fold(runtime: Runtime, conversation_id: str) -> Outcome:
+    started, spent = time.monotonic(), Spent()
+    try:
+        with runtime.leases.hold(conversation_id) as lease:
+            outcome = Outcome("idle") if lease is None else _Fold(runtime, lease, spent, started).run()
+    except StorageUnavailable as error:
+        outcome = Outcome("failed", f"(storage): {error}")
+    seconds = time.monotonic() - started
+    metrics.record_fold(outcome.name, seconds)
+    level = _LEVELS.get(outcome.name, logging.INFO)
+    fields = {"outcome": outcome.name, "detail": outcome.detail, "seconds": round(seconds, 3), **vars(spent)}
+    event("fold", level, conversation=conversation_id, **fields)
+    return outcome
+
+
+class _Fold:
+    def __init__(self, runtime: Runtime, lease: Lease, spent: Spent, started: float) -> None:
+        self.runtime, self.lease, self.spent, self.started = runtime, lease, spent, started
+        self.database, self.settings = runtime.database, runtime.settings
+        self.attempts = Attempts()
+
+    def run(self) -> Outcome:
+        try:
+            return self._fold()
+        except QuotaExceeded as error:
+            return self._wait(error)
+        except StorageUnavailable:
+            # Not this conversation's fault, so it should not collect a lapsed lease.
+            self.database.run(folds.hand_back(self.lease, Setback(self.settings.retry_seconds), self.spent))
+            raise
+        except TurnfoldError as error:
+            return self._fail(error)
+        except Exception as error:
+            return self._fail(StepFailed(f"the fold raised {describe(error)}."))
+
+    def _fold(self) -> Outcome:
+        lease, provider = self.lease, self.runtime.provider
+        policy = stored_policy(lease.definition)
+        if provider is None:
+            policy = policy.with_local_summarizer()
+        if lease.strikes >= self.settings.max_attempts and not lease.parked:
+            raise StepFailed("its lease lapsed again and again: workers die or freeze while they fold it.")
+        if not _is_due(lease, policy):
+            return self._finish(None)
+
+        model = PooledModel(provider, lease, self.spent) if provider else None
+        window = model.window if model else self.settings.model_window
+        backlog = self.database.run(folds.read_backlog(lease, policy, window))
+        planned = plan(backlog)
+        if planned is None:
+            return self._finish(None)
+        view, goal = planned
+        # Indexed first, so that recall and search keep up even while the model is down.
+        self.database.run(index.index_turns(lease.conversation_id, lease.token, goal.cut, backlog.turns))
+
+        def means() -> Means:
+            most = policy.max_calls_per_fold - self.spent.calls
+            quota = provider.quota(lease, most) if provider else most
+            return Means(
+                model, quota, step_seconds=self.settings.step_seconds, call_seconds=self.settings.call_seconds
+            )
+
+        # No connection is held here: a slow model must not drain the pool.
+        reduction = self.attempts.reduce(view, goal, means, lease.strikes)
+        folded = settle(backlog, goal, reduction)
+        return self._finish(folded, skipped_through=max(goal.cut, lease.last_seq - policy.keep))
+
+    def _finish(self, folded: Folded | None, skipped_through: int = 0) -> Outcome:
+        provider = self.runtime.provider
+        record: dict[str, Any] = {
+            "model": provider.endpoint.name if provider and self.spent.calls else None,
+            "seconds": time.monotonic() - self.started,
+            "worker": self.runtime.name,
+        }
+        # A paid reply is worth waiting out a restart of Postgres. The write is conditional, so it may repeat.
+        deadline = time.monotonic() + self.settings.lease_seconds
+        while True:
+            try:
+                due = self.database.run(folds.finish(self.lease, folded, self.spent, record, skipped_through))
+                break
+            except StorageUnavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(self.settings.lease_seconds / 30)
+        if due is None:
+            return Outcome("discarded")
+        if due:
+            # To the back of the queue after each piece, so that a long backlog holds no slot.
+            with contextlib.suppress(BrokerUnavailable):
+                self.runtime.broker.publish([self.lease.conversation_id])
+        if folded is None:
+            return Outcome("skipped", "(the policy chose no step)") if skipped_through else Outcome("idle")
+        metrics.record_wait(self.lease.waited)
+        return Outcome("folded", f"{folded.first_seq}-{folded.last_seq} by {','.join(folded.decision.ran)}")
+
+    def _wait(self, error: QuotaExceeded) -> Outcome:
+        paused = self.lease.pool_pauses > 0 or self.lease.pool_paused > 0
+        delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.pool_paused)
+        setback = (
+            Setback(delay) if paused else Setback(delay, "quota", f"{error} See TURNFOLD_CALLS_PER_MINUTE.")
+        )
+        setback = setback._replace(strikes=self.attempts.refused, parked=self.lease.parked)
+        self.database.run(folds.hand_back(self.lease, setback, self.spent))
+        return Outcome("waiting", "for the provider" if paused else "for quota")
+
+    def _fail(self, error: TurnfoldError) -> Outcome:
+        setback = retries.setback(error, self.attempts.refused, self.lease, self.settings, random.random())
+        if not self.database.run(folds.hand_back(self.lease, setback, self.spent)):
+            return Outcome("discarded")
+        metrics.record_failure(str(setback.kind))
+        # What the whole pool suffers from is logged once, by whoever finds it.
+        shared = isinstance(error, ModelError) and error.kind in ("setup", "rate_limited")
+        return Outcome(
+            "parked" if setback.parked else "failed", f"({setback.kind}){'' if shared else f': {error}'}"
+        )
+
+
+def _is_due(lease: Lease, policy: Policy) -> bool:
+    return (
+        lease.requested or lease.open_turns > policy.threshold or lease.open_tokens > policy.token_threshold
+    )

@@ -1,0 +1,104 @@
+"""The model as a fold gets it: each call is paid from the pool's quota, and reports on the provider's health."""
+
+import logging
+import random
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from turnfold.errors import ModelError, QuotaExceeded, StorageUnavailable
+from turnfold.messages.turn import Message
+from turnfold.policy.model import Model, Reply
+from turnfold.settings import Settings
+from turnfold.storage import pool
+from turnfold.storage.database import Database
+from turnfold.storage.folds import Lease, Spent
+from turnfold.worker import metrics, retries
+from turnfold.worker.logs import event
+
+
+class Provider:
+    """One for the process."""
+
+    def __init__(self, endpoint: Model, database: Database, settings: Settings) -> None:
+        self.endpoint, self._database, self._settings = endpoint, database, settings
+        self._noted_success = 0.0
+
+    def quota(self, lease: Lease, most: int) -> int:
+        if lease.pool_paused:
+            return 0
+        if self._settings.calls_per_minute is None:
+            return most
+        return max(
+            0, min(most, self._settings.calls_per_minute - self._database.run(pool.calls_this_minute()))
+        )
+
+    def take_call(self, lease: Lease) -> None:
+        if self._settings.calls_per_minute is not None or lease.pool_pauses:
+            probe_seconds = min(5 * self._settings.retry_seconds, self._settings.call_seconds)
+            if self._database.run(pool.take_call(self._settings.calls_per_minute, probe_seconds)):
+                raise QuotaExceeded("the pool has no call to give now.")
+
+    def note(self, lease: Lease, error: ModelError | None) -> None:
+        try:
+            if error is None or error.kind not in retries.PROVIDER_KINDS:
+                self._note_answer(lease)
+            elif retries.blames_provider(error.kind, lease):
+                self._note_failure(lease, error)
+            elif lease.pool_pauses:
+                self._database.run(pool.end_probe())
+        except StorageUnavailable:
+            pass  # the reply is worth more than this note
+
+    def _note_answer(self, lease: Lease) -> None:
+        # Every fold would otherwise queue for one row.
+        recently = time.monotonic() - self._noted_success < self._settings.retry_seconds / 2
+        if lease.pool_failures or not recently:
+            self._noted_success = time.monotonic()
+            if self._database.run(pool.note_success()):
+                event("provider_recovered")
+
+    def _note_failure(self, lease: Lease, error: ModelError) -> None:
+        pause = retries.backoff(lease.pool_pauses, self._settings.retry_seconds, random.random())
+        asked = retries.asked_delay(error.retry_after) or None
+        at_once = error.kind != "unavailable" or asked is not None
+        self._noted_success = 0.0
+        if self._database.run(
+            pool.note_failure(error.kind, str(error), at_once=at_once, pause=pause, retry_after=asked)
+        ):
+            event("provider_failing", logging.ERROR, kind=error.kind, error=str(error))
+
+
+class PooledModel:
+    """One for each fold."""
+
+    def __init__(self, provider: Provider, lease: Lease, spent: Spent) -> None:
+        self._provider, self._lease, self._spent = provider, lease, spent
+
+    @property
+    def name(self) -> str:
+        return self._provider.endpoint.name
+
+    @property
+    def window(self) -> int:
+        return self._provider.endpoint.window
+
+    def complete(
+        self, messages: Sequence[Message], *, max_tokens: int, schema: dict[str, Any] | None = None
+    ) -> Reply:
+        self._provider.take_call(self._lease)
+        self._spent.calls += 1
+        started = time.monotonic()
+        try:
+            reply = self._provider.endpoint.complete(messages, max_tokens=max_tokens, schema=schema)
+        except ModelError as error:
+            self._record(error, error.usage, started)
+            raise
+        self._record(None, (reply.prompt_tokens, reply.completion_tokens), started)
+        return reply
+
+    def _record(self, error: ModelError | None, usage: tuple[int, int], started: float) -> None:
+        self._spent.prompt_tokens += usage[0]
+        self._spent.completion_tokens += usage[1]
+        metrics.record_call(error.kind if error else "ok", usage, time.monotonic() - started)
+        self._provider.note(self._lease, error)
