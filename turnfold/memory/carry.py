@@ -17,7 +17,7 @@ from turnfold.messages.turn import Turn
 
 HEADING = "[Facts, quoted by turn; later ones take precedence]"
 
-_READ = 300_000  # characters that one call reads
+_READ = 200_000  # characters that one call reads
 _MOST_PER_TURN = 24  # so that one pasted document cannot fill the history
 _MOST_COMPARISONS = 50_000
 _LABEL_TOKENS = 6

@@ -18,9 +18,10 @@ ENGLISH = {
         you are not|never to, i want|need|expect you to, rather you, prefer you|that,
         not allowed|permitted, forbidden, prohibited, off limits, non negotiable,
         ground|house|standing|hard|one|firm rule|rules,
-        ^rule|rules|constraint|constraints|requirement|requirements|instruction|policy, my|our rule|policy,
-        hard limit|requirement|constraint|cap, ^whenever|when you, ^every time you,
-        ^whenever|when|if i ask|say, ^answer|reply|respond|write|speak|talk in|only|with|using|briefly,
+        ^rule|rules|constraint|constraints|requirement|requirements|instruction|policy,
+        my|our rule|rules|policy|constraints|requirements, hard limit|requirement|constraint|cap,
+        ^whenever|when you, ^every time you, ^whenever|when|if i ask|say,
+        ^answer|reply|respond|write|speak|talk in|only|with|using|briefly,
         ^only use|answer|reply|give|suggest,
         ^only recommend|show|send|book|contact|call|email|write|respond, ^use only, ^stick to|with,
         keep your|all|the|every|each answers|replies|responses,
@@ -245,15 +246,15 @@ COMMON = """a an the this that these those it its he she they them his her their
     mijn и в не на я с что favor"""
 
 # Words that may come before the start of a clause without ending it: "and please never ...".
-OPENERS = """please and but also so oh ok okay just then well hey hi hello kindly yes yeah alright anyway actually
-    por favor y e et und pero mas mais aber пожалуйста"""
+OPENERS = """please and but also so oh ok okay just then well hey hi hello kindly yes yeah alright anyway
+    actually por favor y e et und pero mas mais aber пожалуйста"""
 
 FILLERS = "oh ok okay also and but so well yeah yes anyway btw by way actually fyi incidentally o a il la"
 OWNERS = "my our mi mis meu minha mon ma notre mein meine unser unsere mio mia mijn nuestro nosso"
 POINTERS = "it its that this these those they their he his she her there here"
 SECRETS = "password passphrase passcode codeword codename username word phrase"
-VERBS = """is are was were has have will goes takes needs uses lives works starts ends opens closes runs costs
-    expires arrives leaves stays es son est sont ist sind e sao"""
+VERBS = """is are was were has have will goes takes needs uses lives works starts ends opens closes runs
+    costs expires arrives leaves stays es son est sont ist sind e sao"""
 WHEN = """monday tuesday wednesday thursday friday saturday sunday mondays tuesdays wednesdays thursdays
     fridays saturdays sundays weekdays weekends tomorrow noon midnight three four five six seven eight nine
     ten eleven twelve fifteen twenty thirty forty fifty hundred thousand"""

@@ -11,7 +11,7 @@ from turnfold.memory.carry import Ledger, ranked
 from turnfold.memory.facts import Fact
 from turnfold.memory.layout import pack, parse_lines
 from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
-from turnfold.memory.sentences import Source, sources, spans, split
+from turnfold.memory.sentences import Source, distinct_spans, sources, split
 from turnfold.messages.tokens import Counter
 from turnfold.policy.handlers import CompressInput, Compression
 
@@ -96,7 +96,7 @@ def _said(request: CompressInput) -> Iterator[tuple[Source, Statement]]:
         if source.role == "user":
             yield from ((source, statement) for statement in statements(text))
         elif source.role == "assistant":
-            yield from ((source, skim(text[start:end])) for start, end in spans(text))
+            yield from ((source, skim(text[start:end])) for start, end in distinct_spans(text))
         elif call := text if len(text) <= _LONGEST_CALL else text.partition("(")[0][:64]:
             yield source._replace(role="assistant"), skim(call)
 

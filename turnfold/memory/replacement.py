@@ -121,7 +121,9 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
     if "change" in new.tags:
         brief = len(topic) <= 5 and (swaps or (denied and new.weight > PLAIN))
         enough = (
-            (share >= 0.5 and len(topic) <= 6) or (shared >= 1 and brief) or (hinted and (shared or swaps))
+            (share >= 0.5 and shared * 3 >= len(topic))
+            or (shared >= 1 and brief)
+            or (hinted and (shared or swaps))
         )
     elif "moved" in new.tags or new.words[0] == "actually" or hinted:
         enough = (swaps and share >= 0.3 and len(topic) <= 6) or (hinted and share >= 0.5 and new.weight > 0)

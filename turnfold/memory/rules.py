@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from turnfold.memory import cues
-from turnfold.memory.sentences import LONGEST, spans
+from turnfold.memory.sentences import LONGEST, distinct_spans, is_list_item
 from turnfold.memory.words import BREAKS, CHAT, COMMON, UNSPACED_RUN, plain_words, read_words, terms_of
 
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
@@ -64,47 +64,44 @@ class Statement:
 
 
 def statements(text: str, asked: str = "") -> Iterator[Statement]:
-    """Each sentence of a passage, judged. `asked` is what the other side said just before."""
-    before: tuple[int, Statement] | None = None
+    """Each sentence of a passage, judged in its context. `asked` is what the other side said just before."""
+    before: Statement | None = None
+    before_start = 0
     heading: Statement | None = None
-    for start, end in spans(text):
-        if text[end - 1] in "?？" and (clause := _QUESTION_CLAUSE.search(text, start, end)):
-            lead = judge(text[start : clause.start()])
-            if lead.weight >= DETAIL and "ask" not in lead.tags:
-                before = (start, lead)
-                yield lead
-                continue
-        found = judge(text[start:end])
-        if before is None:
-            if (
-                len(found.words) <= 4
-                and found.terms
-                and not found.chatter
-                and _ASKS_NAME.search(asked[-120:])
-            ):
-                found = replace(found, kind="name", weight=NAME)
-        elif _announces(before[1]) or (heading and text[max(start - 4, 0) : start].strip()[-1:] in "-*•.)"):
-            heading = heading or before[1]
+    for start, end in distinct_spans(text):
+        found = _without_question(text[start:end])
+        if before and _announces(before):
+            heading = before
+        elif not (heading and heading.text.endswith(":") and is_list_item(text, start)):
+            heading = None
+        if heading:
             if found.terms and not found.chatter and found.weight < heading.weight:
                 found = replace(found, kind=heading.kind, weight=heading.weight)
-            if not heading.text.endswith(":") or "\n" not in text[max(start - 8, 0) : start]:
-                heading = None
-        else:
-            heading = None
-            gap = text[before[0] + len(before[1].text) : start]
-            leans = found.weight >= DETAIL and found.words[0] in _POINTERS
-            if (
-                leans
-                and gap == " "
-                and end - before[0] <= LONGEST * 2 // 3
-                and before[1].weight < DETAIL
-                and before[1].chatter < 2
-            ):
-                # "Her name is Miso" means little without the sentence before it.
-                found = replace(found, text=text[before[0] : end], terms=found.terms | before[1].terms)
-                start = before[0]
-        before = (start, found)
+        elif before is None:
+            brief = len(found.words) <= 4 and found.terms and not found.chatter and text[end - 1] != "?"
+            if brief and _ASKS_NAME.search(asked[-120:]):
+                found = replace(found, kind="name", weight=NAME)
+        elif _leans_on(found, before) and text[before_start + len(before.text) : start] == " ":
+            found = replace(found, text=f"{before.text} {found.text}", terms=found.terms | before.terms)
+            start = before_start
+        before, before_start = found, start
         yield replace(found, weight=0) if _announces(found) else found
+
+
+def _without_question(sentence: str) -> Statement:
+    """Of "my budget is $900, what can I get?" only the first clause is a fact."""
+    if sentence[-1] in "?？" and (clause := _QUESTION_CLAUSE.search(sentence)):
+        lead = judge(sentence[: clause.start()])
+        if lead.weight >= DETAIL and "ask" not in lead.tags:
+            return lead
+    return judge(sentence)
+
+
+def _leans_on(found: Statement, before: Statement) -> bool:
+    """True of "Her name is Miso", which means little without the sentence before it."""
+    if found.weight < DETAIL or found.words[0] not in _POINTERS:
+        return False
+    return before.weight < DETAIL and before.chatter < 2 and len(before.text + found.text) <= LONGEST * 2 // 3
 
 
 def _announces(found: Statement) -> bool:
@@ -112,7 +109,9 @@ def _announces(found: Statement) -> bool:
     if found.weight < DECISION or len(found.terms) > 3:
         return False
     if found.text.endswith(":"):
-        return "remember" in found.tags or found.words[-2] in ("rules", "constraints", "requirements")
+        return "remember" in found.tags or not {"rules", "constraints", "requirements"}.isdisjoint(
+            found.words
+        )
     return "remember" in found.tags and found.terms <= _ANNOUNCING
 
 

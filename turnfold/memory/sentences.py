@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from turnfold.messages.text import passages, speaker_name
@@ -75,10 +76,20 @@ def _ends(text: str, size: int) -> str:
     return f"{head}\n\n{fence}{text[start:].lstrip(' ')}"
 
 
-def spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each sentence of prose starts and ends."""
-    for start, end in _paragraphs(text):
-        yield from split(text, start, end)
+def distinct_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each sentence of prose starts and ends. Repeats are left out."""
+    seen: set[str] = set()
+    found = chain.from_iterable(split(text, start, end) for start, end in _paragraphs(text))
+    # The limit bounds the work on a text of countless fragments, and no prose comes near it.
+    for start, end in islice(found, 64 + len(text) // 12):
+        if (sentence := text[start:end]) not in seen:
+            seen.add(sentence)
+            yield start, end
+
+
+def is_list_item(text: str, start: int) -> bool:
+    _, newline, lead = text[max(start - 16, 0) : start].rpartition("\n")
+    return bool(newline and _BULLET.fullmatch(lead.lstrip()))
 
 
 def split(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

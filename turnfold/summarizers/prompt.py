@@ -44,15 +44,14 @@ def build(sections: Sequence[Section], mark: str, words: int, facts: int, guidan
     # The task comes last, where a small model still has it in view.
     task = (
         f"Write the updated summary in at most {words} words, in the conversation's language. "
-        "Cover the new turns, and keep only what still matters of any previous summary."
+        "Do not copy the previous summary: shorten it to what still matters, then add what the new turns say."
     )
     if facts:
         task += (
-            f" First list up to {facts} facts: sentences of the new turns, copied word for word, that state"
-            " a name, a rule, a decision, a goal, an open task or an exact value. List no small talk and no"
-            " known fact. Reply with JSON only:"
-            ' {"facts": [{"quote": "...", "kind": "...", "replaces": null}],'
-            f' "summary": "..."}}. kind is one of {", ".join(KINDS)}.'
+            ' Reply with JSON only: {"summary": "...", "facts": [{"quote": "...", "kind": "...",'
+            f' "replaces": null}}]}}. In facts, copy word for word up to {facts} sentences of the new turns'
+            " that state a name, a rule, a decision, a goal, an open task or an exact value. List no small"
+            f" talk and no known fact. kind is one of {', '.join(KINDS)}."
             " replaces is the number of a known fact that this one cancels, or null."
         )
     else:
@@ -64,13 +63,13 @@ def build(sections: Sequence[Section], mark: str, words: int, facts: int, guidan
 
 
 def schema(facts: int) -> dict[str, Any]:
-    # Facts come first: after writing a summary, a small model quotes that in place of the turns.
+    # The summary comes first: once a small model has begun to quote, it writes its summary in quotes too.
     fact = _object(
         quote={"type": "string"},
         kind={"type": "string", "enum": list(KINDS)},
         replaces={"type": ["integer", "null"]},
     )
-    return _object(facts={"type": "array", "items": fact, "maxItems": facts}, summary={"type": "string"})
+    return _object(summary={"type": "string"}, facts={"type": "array", "items": fact, "maxItems": facts})
 
 
 def _object(**fields: dict[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def read_reply(text: str, mark: str) -> tuple[str, tuple[Claim, ...]]:
         raise _refused("holds no summary")
     if _REFUSAL.match(text):
         raise _refused("is a refusal")
-    if _MARKUP.search(text):
+    if _MARKUP.search(text) or text.startswith('{"'):
         raise _refused("holds tool-call or chat markup")
     return text, claims
 

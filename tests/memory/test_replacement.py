@@ -1,0 +1,119 @@
+import pytest
+
+from tests.memory.talk import assistant, facts_of, user
+from turnfold.memory.carry import remember, render_facts
+from turnfold.memory.facts import Claim
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Please ship the order to Oslo.", "Actually, ship it to Bergen instead."),
+        ("Ship to Oslo.", "To Bergen instead."),
+        ("Ship it to Oslo.", "Make that Bergen instead."),
+        ("Send the parcel to Oslo, please.", "Change of plan: deliver it to Bergen, not Oslo."),
+        ("My budget is $500.", "My budget is $800."),
+        ("I live in Leeds.", "I moved to York last month."),
+        ("Never use tables.", "You can use tables now."),
+        ("Always answer in French.", "Answer in German instead."),
+        ("The meeting is on Tuesday.", "The meeting was moved to Friday."),
+        ("My door code is 4417.", "My door code is now 9921."),
+        ("I'm vegetarian.", "I'm no longer vegetarian."),
+        ("We decided to use MySQL.", "Let's switch from MySQL to Postgres."),
+        ("我的地址是北京市朝阳路12号。", "我的地址改成上海市南京路8号。"),
+        ("请把包裹寄到北京。", "请把包裹改寄到上海。"),
+        ("Envia o pedido para Lisboa.", "Envia para o Porto em vez de Lisboa."),
+        ("My name is Ada.", "Sorry, my name is Ida."),
+        ("I want the order shipped to Oslo.", "Could you ship it to Bergen instead?"),
+        ("Ship the order to Oslo.", "Don't ship to Oslo anymore, send it to Bergen."),
+        ("The delivery address is 12 Elm Street.", "Correction: the delivery address is 14 Elm Street."),
+        ("I'm allergic to peanuts.", "Correction: I'm allergic to cashews, not peanuts."),
+        ("please ship my order to oslo", "actually ship it to bergen instead"),
+        ("Ship my order to Oslo.", "Please change the shipping destination to Bergen."),
+        ("My flight is at 9am.", "Actually my flight is at 11am."),
+    ],
+)
+def test_a_change_that_the_text_shows_replaces_the_old_fact(old, new):
+    (before,) = facts_of(user(3, old))
+    carried, changed = remember([before], [user(40, new)], (), 400)
+    assert [(fact.text, fact.replaced_by) for fact in carried] == [(old, 40), (new, None)]
+    assert changed == carried
+    assert carried[1].weight >= before.weight
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("I'm allergic to peanuts.", "Actually, I'm allergic to shellfish."),
+        ("I'm allergic to peanuts.", "I used almonds instead of peanuts in the cake."),
+        ("My door code is 4417.", "My locker code is now 9921."),
+        ("My name is Ada.", "My dog's name is Rex."),
+        ("Ship to Oslo.", "I went to Bergen instead."),
+        ("Never use tables.", "Use bullet lists instead of tables."),
+        ("My order number is 55512.", "My order number is 77713."),
+        ("Ship to Oslo.", "Also ship one to Bergen."),
+        ("My name is Ada and ship it to Oslo.", "Ship it to Bergen instead."),
+        ("I live in Leeds.", "My sister moved to York."),
+        ("Ship to Oslo.", "Maybe ship to Bergen instead?"),
+        ("I don't eat meat.", "I no longer eat meat."),
+        ("Ship the sofa to Oslo.", "Ship the lamp to Bergen instead."),
+        ("Never use tables.", "You can't use tables anymore."),
+        ("My name is Ada.", "The name is Bluebird."),
+        ("Never use tables.", "Now you can see why I hate tables."),
+        ("My sister lives in Tromsø.", "My brother now lives in Bodø."),
+        ("My name is Ada.", "My last name is Quist."),
+    ],
+)
+def test_a_statement_that_can_hold_beside_the_old_one_replaces_nothing(old, new):
+    facts = facts_of(user(3, old), user(40, new))
+    assert facts[0].text == old
+    assert facts[0].replaced_by is None
+
+
+def test_the_assistant_cannot_replace_the_users_fact():
+    said = "Ship it to Bergen instead."
+    facts = facts_of(user(3, "Ship it to Oslo."), assistant(4, said), claims=[Claim(said, 4, replaces=3)])
+    assert [(fact.role, fact.replaced_by) for fact in facts] == [("user", None), ("assistant", None)]
+
+
+def test_one_participant_cannot_replace_anothers_fact():
+    facts = facts_of(user(1, "I live in Leeds.", name="Ann"), user(2, "I live in York.", name="Bo"))
+    assert [fact.replaced_by for fact in facts] == [None, None]
+
+
+def test_a_models_word_alone_replaces_nothing():
+    said = "My locker is number 212."
+    facts = facts_of(user(1, "I'm allergic to peanuts."), user(2, said), claims=[Claim(said, replaces=1)])
+    assert [fact.replaced_by for fact in facts] == [None, None]
+
+
+def test_a_models_hint_settles_a_change_that_the_wording_leaves_open():
+    turns = user(1, "The workshop is in Lyon."), user(9, "The workshop will be held in Nantes.")
+    assert facts_of(*turns)[0].replaced_by is None
+    assert (
+        facts_of(*turns, claims=[Claim("The workshop will be held in Nantes.", replaces=1)])[0].replaced_by
+        == 9
+    )
+
+
+def test_a_change_that_fits_two_facts_equally_replaces_neither():
+    facts = facts_of(
+        user(1, "Ship it to Oslo."), user(2, "Ship it to Bodø."), user(3, "Ship it to Bergen instead.")
+    )
+    assert [fact.replaced_by for fact in facts] == [None, None, None]
+
+
+def test_going_back_to_an_earlier_value_makes_it_current_again():
+    facts = facts_of(*(user(n, f"My budget is ${amount}.") for n, amount in enumerate((500, 800, 500), 1)))
+    assert [fact.replaced_by for fact in facts] == [2, 3, None]
+
+
+def test_a_replaced_fact_is_marked_and_is_the_first_to_go():
+    facts = facts_of(
+        user(1, "My budget is $500."), user(2, "I play the cello."), user(3, "My budget is $800.")
+    )
+    assert "#1 user (replaced by #3): My budget is $500." in render_facts(facts, 400)
+    shorter = render_facts(facts, len(render_facts(facts, 400)) - 1, count=len)
+    assert "$500" not in shorter
+    assert "$800" in shorter
+    assert "cello" in shorter

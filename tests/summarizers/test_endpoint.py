@@ -1,0 +1,273 @@
+import socket
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+
+from tests.support.model import Reply
+from turnfold.errors import InvalidSettings, ModelError
+from turnfold.summarizers.dialect import Dialect
+from turnfold.summarizers.endpoint import Endpoint
+
+ASK = [{"role": "system", "content": "Summarize."}, {"role": "user", "content": "my secret diary"}]
+LONG = [{"role": "user", "content": "word " * 6000}]
+SCHEMA = {"type": "object"}
+ECHO = "you sent: my secret diary, with sk-scripted-key"
+
+
+@pytest.fixture
+def endpoint(model):
+    endpoint = Endpoint(model.name, base_url=model.url, api_key=model.api_key)
+    yield endpoint
+    endpoint.close()
+
+
+def failure(endpoint, messages=ASK, **options):
+    with pytest.raises(ModelError) as caught:
+        endpoint.complete(messages, max_tokens=100, **options)
+    return caught.value
+
+
+def test_a_whole_reply_comes_back_with_its_usage(model, endpoint):
+    model.queue(Reply(text=" Fine. "))
+    reply = endpoint.complete(ASK, max_tokens=100, schema=SCHEMA)
+    (request,) = model.requests
+    assert (reply.text, reply.prompt_tokens) == ("Fine.", request.prompt_tokens)
+    assert request.headers["authorization"] == f"Bearer {model.api_key}"
+    assert request.body["max_tokens"] == 100
+    assert request.body["response_format"]["json_schema"]["schema"] == SCHEMA
+    assert "store" not in request.body
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(text="Fine.", usage=False),
+        Reply(text="Fine.", usage={"prompt_tokens": 10}, finish_reason=None),
+        Reply(text="<think>Hmm.</think>\nFine."),
+        Reply(text="Hmm.</think>Fine."),
+        Reply(message={"content": [{"type": "thinking", "text": "Hmm."}, {"type": "text", "text": "Fine."}]}),
+    ],
+)
+def test_harmless_oddities_are_accepted(model, endpoint, reply):
+    model.queue(reply)
+    assert endpoint.complete(LONG, max_tokens=100).text == "Fine."
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (Reply(text=""), "bad_reply"),
+        (Reply(message={"content": None, "reasoning_content": ECHO}), "bad_reply"),
+        (Reply(text=f"<think>{ECHO}"), "bad_reply"),
+        (Reply(message={"refusal": ECHO}), "bad_reply"),
+        (Reply(finish_reason="content_filter"), "bad_reply"),
+        (Reply(message={"tool_calls": [{"id": "1"}]}), "bad_reply"),
+        (Reply(text="Half a sen", finish_reason="length"), "cut_off"),
+        (Reply(body={"choices": None}), "unavailable"),
+        (Reply(body={"choices": [None]}), "unavailable"),
+        (Reply(body="[]"), "unavailable"),
+        (Reply(body=f"<html>{ECHO}</html>", headers={"content-type": "text/html"}), "unavailable"),
+        (Reply(body=b"\xff\xfe\xff"), "unavailable"),
+        (Reply(body=" " * 9_000_000), "unavailable"),
+        (Reply(body={"error": {"code": 429, "message": ECHO}}), "rate_limited"),
+        (Reply(drop=True), "unavailable"),
+        (Reply(status=502, body=f"<html>{ECHO}</html>"), "unavailable"),
+        (Reply.error(500, ECHO), "unavailable"),
+        (Reply.error(408, ECHO), "unavailable"),
+        (Reply.error(429, ECHO), "rate_limited"),
+        (Reply.error(429, ECHO, code="insufficient_quota"), "setup"),
+        (Reply.error(401, ECHO), "setup"),
+        (Reply.error(402, ECHO), "setup"),
+        (Reply.error(404, ECHO, code="model_not_found"), "setup"),
+        (Reply(status=307, headers={"location": "/v2/chat/completions"}), "setup"),
+        (Reply.error(400, ECHO), "rejected"),
+        (Reply.error(400, f"Invalid temperature talk: {ECHO}", code="content_filter"), "rejected"),
+    ],
+)
+def test_each_failure_is_classified_after_one_request_and_quotes_nothing(model, endpoint, reply, kind):
+    model.queue(reply)
+    error = failure(endpoint)
+    assert (error.kind, len(model.requests)) == (kind, 1)
+    shown = "".join(traceback.format_exception(error))
+    assert "diary" not in shown
+    assert model.api_key not in shown
+
+
+def test_a_refused_reply_reports_what_was_billed(model, endpoint):
+    model.queue(Reply(finish_reason="length", usage={"prompt_tokens": 20, "completion_tokens": 100}))
+    assert failure(endpoint).usage == (20, 100)
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "7"}, 7),
+        ({"retry-after": "7", "retry-after-ms": "1500"}, 1.5),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "99999999"}, 3600),
+        ({"retry-after": "nan"}, None),
+        ({"retry-after": "soon"}, None),
+    ],
+)
+def test_the_wait_comes_from_the_headers(model, endpoint, headers, seconds):
+    model.queue(Reply.error(429, headers=headers))
+    assert failure(endpoint).retry_after == seconds
+
+
+@pytest.mark.parametrize("status", [200, 500])
+def test_the_deadline_holds_against_a_reply_that_drips(model, status):
+    model.queue(Reply(status=status, body=" " * 100_000, drip=0.02))
+    error = failure(Endpoint("m", base_url=model.url, deadline=0.2))
+    assert error.kind == "unavailable"
+    assert "deadline" in str(error)
+
+
+def test_a_call_past_its_deadline_leaves_no_thread_behind(model, eventually):
+    before = set(threading.enumerate())
+    model.queue(Reply(body=" " * 100_000, drip=0.02))
+    failure(Endpoint("m", base_url=model.url, deadline=0.1))
+    eventually(lambda: all(t.name != "turnfold-model-call" for t in set(threading.enumerate()) - before))
+
+
+def test_an_endpoint_that_is_down_is_unavailable():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        error = failure(Endpoint("m", base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1"))
+    assert error.kind == "unavailable"
+    assert "OPENAI_BASE_URL" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("reply", "at_least", "below"),
+    [
+        (Reply.error(400, "Too long.", code="context_length_exceeded"), 3000, 4000),
+        (Reply.error(400, "This model's maximum context length is 4096 tokens. However, you..."), 3000, 4096),
+        (
+            Reply(
+                status=400,
+                body={
+                    "error": {"type": "exceed_context_size_error", "n_ctx": 4096, "n_prompt_tokens": 12000}
+                },
+            ),
+            1500,
+            2048,
+        ),
+        (Reply.error(400, "prompt is too long: 6100 tokens > 3000 maximum"), 2500, 3000),
+        (Reply(status=413, body="<html>"), 3000, 4000),
+        (Reply(usage={"prompt_tokens": 2048}), 1500, 2048),  # Ollama cuts the prompt and answers 200
+    ],
+)
+def test_an_overflow_in_any_spelling_shrinks_the_window(model, endpoint, reply, at_least, below):
+    model.queue(reply)
+    assert failure(endpoint, LONG).kind == "overflow"
+    assert at_least <= endpoint.window < below
+
+
+def like_a_reasoning_model(request):
+    if "max_tokens" in request.body:
+        message = "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+        return Reply.error(400, message, code="unsupported_parameter", param="max_tokens")
+    if "temperature" in request.body:
+        return Reply.error(400, "Unsupported value: 'temperature' does not support 0.2 with this model.")
+    if request.body.get("reasoning_effort") == "none":
+        return Reply.error(400, "Unsupported value: 'none'.", param="reasoning_effort")
+    if request.body["max_completion_tokens"] < 1000:
+        usage = {"completion_tokens_details": {"reasoning_tokens": 100}}
+        return Reply(text="", finish_reason="length", usage=usage)
+    return None
+
+
+def test_it_learns_what_a_reasoning_model_accepts(model, endpoint):
+    model.script = like_a_reasoning_model
+    assert [failure(endpoint).kind for _ in range(4)] == ["adapted", "adapted", "cut_off", "adapted"]
+    assert endpoint.complete(ASK, max_tokens=100).text
+    assert model.requests[-1].body["reasoning_effort"] == "low"
+    assert endpoint.window + model.requests[-1].body["max_completion_tokens"] - 100 == 16000
+
+
+def test_structured_output_gives_way_step_by_step(model, endpoint):
+    refusal = Reply.error(400, "This response_format type is unavailable now")
+    model.script = lambda request: refusal if "response_format" in request.body else None
+    assert [failure(endpoint, schema=SCHEMA).kind for _ in range(2)] == ["adapted", "adapted"]
+    endpoint.complete(ASK, max_tokens=100, schema=SCHEMA)
+    forms = [request.body.get("response_format", {}).get("type") for request in model.requests]
+    assert forms == ["json_schema", "json_object", None]
+
+
+def test_a_schema_refused_without_a_reason_is_given_up_once_a_request_without_it_works(model, endpoint):
+    model.script = lambda request: Reply.error(400) if "response_format" in request.body else None
+    assert failure(endpoint, schema=SCHEMA).kind == "rejected"
+    endpoint.complete(ASK, max_tokens=100)
+    assert endpoint.complete(ASK, max_tokens=100, schema=SCHEMA).text
+
+
+def test_instructions_join_the_user_message_where_there_is_no_system_role(model, endpoint):
+    model.queue(Reply.error(400, "System role not supported"))
+    assert failure(endpoint).kind == "adapted"
+    endpoint.complete(ASK, max_tokens=100)
+    assert model.requests[-1].messages == [{"role": "user", "content": "Summarize.\n\nmy secret diary"}]
+
+
+def test_adapting_ends_even_if_every_parameter_is_refused(model, endpoint):
+    model.script = lambda _: Reply.error(
+        400, "Unsupported: max_completion_tokens max_tokens temperature schema system"
+    )
+    kinds = [failure(endpoint, schema=SCHEMA).kind for _ in range(8)]
+    assert kinds == ["adapted"] * 5 + ["rejected"] * 3
+
+
+def test_64_threads_that_meet_the_same_refusal_all_adapt(model, endpoint):
+    gate = model.hold_all(like_a_reasoning_model)
+    with ThreadPoolExecutor(64) as pool:
+        errors = [pool.submit(failure, endpoint) for _ in range(64)]
+        gate.wait(64)
+        gate.release()
+    assert {error.result().kind for error in errors} == {"adapted"}
+    failure(endpoint)
+    assert "max_tokens" not in model.requests[-1].body
+
+
+def test_openai_models_are_told_not_to_store_the_request(model):
+    Endpoint("gpt-6-luna", base_url=model.url).complete(ASK, max_tokens=100)
+    assert model.requests[0].body["store"] is False
+
+
+def test_the_first_request_to_openai_suits_its_default_model():
+    body, _ = Dialect.guess("gpt-6-luna", "api.openai.com").request(ASK, 100, None)
+    expected = {"max_completion_tokens": 100, "store": False, "reasoning_effort": "none"}
+    assert body == {"model": "gpt-6-luna", "messages": ASK, **expected}
+
+
+def test_a_base_url_needs_no_key(model, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    assert Endpoint("m").complete(ASK, max_tokens=100).text
+
+
+def test_the_callers_client_neither_retries_nor_is_closed(model):
+    with openai.OpenAI(base_url=model.url, api_key="k", max_retries=5) as client:
+        endpoint = Endpoint("m", client=client)
+        model.queue(Reply.error(500))
+        assert (failure(endpoint).kind, len(model.requests)) == ("unavailable", 1)
+        endpoint.close()
+        assert not client.is_closed()
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({}, "TURNFOLD_MODEL=local"),
+        ({"base_url": "localhost:11434"}, "OPENAI_BASE_URL"),
+        ({"base_url": "http://127.0.0.1:port"}, "OPENAI_BASE_URL"),
+        ({"api_key": "sk-é"}, "OPENAI_API_KEY"),
+        ({"api_key": "k", "window": 100}, "window"),
+        ({"api_key": "k", "deadline": 0}, "deadline"),
+        ({"client": object()}, "openai.OpenAI"),
+    ],
+)
+def test_a_bad_setting_is_named(options, named):
+    with pytest.raises(InvalidSettings, match=named):
+        Endpoint("m", **options)
