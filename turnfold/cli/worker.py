@@ -17,4 +17,4 @@ def command(name: str | None, **options: Any) -> None:
     """Run a worker in the foreground. It logs JSON lines to stderr, and stops on SIGTERM or Ctrl-C."""
     from turnfold.worker import run
 
-    run(Settings.load(**{key: value for key, value in options.items() if value is not None}), name=name)
+    run(Settings.load(**options), name=name)

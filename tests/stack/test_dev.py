@@ -1,0 +1,82 @@
+import http.client
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from click.testing import CliRunner
+
+from turnfold import Turnfold
+from turnfold.cli.demo_sample import sample_messages
+from turnfold.cli.main import main
+from turnfold.stack import Flower, StackError, free_port
+from turnfold.stack.kept import choose_ports
+from turnfold.stack.process import port_is_free
+
+
+@contextmanager
+def dev(folder, *arguments):
+    """Gives what it printed, and stops it with SIGTERM."""
+    command = [sys.executable, "-m", "turnfold", "dev", "--data-dir", folder, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            printed = ""
+            while "Ready." not in printed:
+                line = process.stdout.readline()
+                assert line, printed
+                printed += line
+            yield printed
+        finally:
+            process.send_signal(signal.SIGTERM)
+            rest = process.communicate(timeout=60)[0]
+    assert process.returncode == 0, rest
+
+
+def test_dev_shows_folds_in_flower_and_keeps_its_data_and_settings(server_folder, eventually):
+    folder = server_folder / "dev"
+    ports = {name: free_port() for name in ("postgres", "redis", "flower")}
+    with dev(folder, *(f"--{name}-port={port}" for name, port in ports.items())) as first:
+        assert "Summarizer: local" in first
+        urls = re.findall(r"export TURNFOLD_\w+=(\S+)", first)
+        assert [urlsplit(url).port for url in urls] == [ports["postgres"], ports["redis"]]
+        flower = Flower(folder / "flower", *urls, port=ports["flower"])
+        assert f"{flower.url} (user turnfold, password {flower.password})" in first
+        assert any("dev" in name for name in eventually(lambda: flower.get("/api/workers")))
+        eventually(lambda: flower.get("/api/workers?status=1"))
+
+        with Turnfold(*urls) as tf:
+            tf.append("chat-42", sample_messages()[:21])
+            tf.wait("chat-42")
+            before = tf.context("chat-42")
+        [task, *_] = eventually(
+            lambda: [task for task in flower.get("/api/tasks").values() if "folded" in str(task["result"])]
+        )
+        assert (task["name"], task["state"]) == ("turnfold.fold", "SUCCESS")
+        assert "chat-42" in task["args"]
+        assert task["runtime"] > 0
+
+        with closing(http.client.HTTPConnection("127.0.0.1", flower.port)) as anonymous:
+            anonymous.request("GET", "/api/tasks")
+            assert anonymous.getresponse().status == 401
+        second = CliRunner().invoke(main, ["dev", "--data-dir", str(folder)])
+        assert second.exit_code == 1
+        assert "already running" in second.stderr
+    assert all(map(port_is_free, ports.values()))
+
+    with dev(folder) as again, Turnfold(*urls) as tf:
+        assert again == first[first.index("Summarizer") :]
+        assert before.summarized_through > 0
+        assert tf.context("chat-42").messages == before.messages
+
+
+def test_a_taken_port_is_replaced_unless_it_was_asked_for(tmp_path):
+    port = free_port()
+    assert choose_ports(tmp_path, {"redis": port})["redis"] == port
+    with socket.create_server(("127.0.0.1", port)):
+        with pytest.raises(StackError, match="--redis-port"):
+            choose_ports(tmp_path, {"redis": port})
+        assert choose_ports(tmp_path, {"redis": None})["redis"] != port

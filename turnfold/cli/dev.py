@@ -1,0 +1,70 @@
+import importlib
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from turnfold.cli.embedded import describe_summarizer, embedded_worker, stopping_on_signals
+from turnfold.cli.terminal import inert
+from turnfold.migrations import migrate
+from turnfold.settings import Settings
+from turnfold.stack import Flower, Postgres, Process, Redis, StackError
+from turnfold.stack.accounts import write_private
+from turnfold.stack.kept import choose_ports, default_folder, locked
+
+_PORT = click.IntRange(1, 65535)
+
+
+@click.command("dev")
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where data, passwords and logs are kept. Default: ./.turnfold",
+)
+@click.option("--postgres-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 15432.")
+@click.option("--redis-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 16379.")
+@click.option("--flower-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 5555.")
+def command(
+    data_dir: Path | None, postgres_port: int | None, redis_port: int | None, flower_port: int | None
+) -> None:
+    """Run Postgres, Redis, a worker and Flower on loopback until Ctrl-C. Data is kept between runs."""
+    # Fails now, with the extra's name, and not once the servers are up.
+    importlib.import_module("flower")
+    settings = Settings.load()
+    folder = (data_dir or default_folder()).absolute()
+    with stopping_on_signals(), suppress(KeyboardInterrupt), locked(folder), ExitStack() as stack:
+        ports = choose_ports(folder, {"postgres": postgres_port, "redis": redis_port, "flower": flower_port})
+        postgres = stack.enter_context(Postgres(folder / "postgres", port=ports["postgres"]))
+        redis = stack.enter_context(Redis(folder / "redis", port=ports["redis"]))
+        migrate(postgres.url)
+        # The worker first, so that Flower finds it when it looks for workers at its start.
+        worker = stack.enter_context(embedded_worker(folder, postgres, redis, settings, "dev"))
+        flower = stack.enter_context(Flower(folder / "flower", postgres.url, redis.url, port=ports["flower"]))
+
+        connect = f"export TURNFOLD_DATABASE_URL={postgres.url}\nexport TURNFOLD_REDIS_URL={redis.url}\n"
+        write_private(folder / "env", connect)
+        lines = (
+            f"Summarizer: {describe_summarizer(settings)}.\n",
+            f"Connect with these settings. They are also in {folder / 'env'}\n",
+            connect,
+            f"Flower: {flower.url} (user {flower.user}, password {flower.password})",
+            f"Data and logs: {folder}\n",
+            "Ready. Ctrl-C stops everything. The worker's log follows.",
+        )
+        click.echo(inert("\n".join(lines), lines=True))
+        _follow(worker, [postgres, redis, worker, flower])
+    click.echo("Stopped. The data is kept.")
+
+
+def _follow(logging: Process, watched: list[Process]) -> None:
+    with logging.log_path.open(errors="replace") as log:
+        log.seek(0, 2)
+        while True:
+            click.echo(inert(log.read(), lines=True), nl=False)
+            for process in watched:
+                if not process.running:
+                    raise StackError(
+                        f"{process.title} exited with code {process.returncode}. See {process.log_path}."
+                    )
+            time.sleep(0.2)
