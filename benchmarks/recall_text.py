@@ -19,10 +19,10 @@ def sentence(rng: random.Random, words: int) -> str:
     return " ".join(rng.choices(WORDS, cum_weights=_WEIGHTS, k=words))
 
 
-def turns(count: int, seed: int) -> Iterator[Turn]:
+def turns(count: int, seed: int | str) -> Iterator[Turn]:
     """About 40 tokens each, 30 a day."""
     rng = random.Random(seed)
     for seq in range(1, count + 1):
         text = sentence(rng, rng.randint(6, 36)) + rng.choice("..?")
         message = {"role": "user" if seq % 2 else "assistant", "content": text}
-        yield Turn(seq, message, _START + timedelta(minutes=48 * seq), len(text) // 3)
+        yield Turn(seq, message, _START + timedelta(seq // 30), len(text) // 3)

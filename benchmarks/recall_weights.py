@@ -1,4 +1,4 @@
-"""Fits the ranking's weights to labelled questions, and scores each conversation with weights fitted without it.
+"""Fits the ranking's weights to labelled questions, and scores each conversation held out from the fit.
 
     python -m benchmarks.recall_weights locomo.jsonl:1750 beam.jsonl:10000
 
@@ -62,7 +62,7 @@ def read(path: Path, room: int) -> Iterator[Question]:
 
 
 def fit(questions: Sequence[Question]) -> dict[str, float]:
-    """Maximizes the evidence's likelihood under a softmax over turns. A small file counts for more a question."""
+    """Maximizes the evidence's likelihood under a softmax over turns. A small file's questions weigh more."""
     signals = np.vstack([question.signals for question in questions])
     lengths = [len(question.signals) for question in questions]
     starts = np.cumsum([0, *lengths[:-1]])
@@ -87,7 +87,10 @@ def fit(questions: Sequence[Question]) -> dict[str, float]:
 def evidence_recall(question: Question, weights: Mapping[str, float]) -> float:
     ranking = question.ranking
     chosen = {
-        turn.seq for turn in choose(candidates(ranking.outline, ranking.places(weights), ()), question.room)
+        turn.seq
+        for turn in choose(
+            candidates(ranking.outline, ranking.places(question.room, weights), ()), question.room
+        )
     }
     return mean(seq in chosen or seq > ranking.total for seq in question.evidence)
 

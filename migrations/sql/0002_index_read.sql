@@ -78,7 +78,7 @@ BEGIN
             -- Held to the years 1 to 9999.
             SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
                    t.message
-            FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq LIMIT 1
+            FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
         ) t
     );
 END $$;

@@ -47,9 +47,9 @@ def weighted_sum(columns: Sequence[tuple[Column, float]]) -> list[int]:
 
 
 def descending(scores: Sequence[int]) -> Iterator[int]:
-    """Places by score, the later of two equals first. Sorts the top tenth, and the rest only if it is read."""
+    """Places by score, the later of two equals first. Sorts the top tenth, and the rest if it is read."""
     sample = sorted(scores[::11])
     floor = sample[len(sample) * 9 // 10]
     high = [place for place, score in enumerate(scores) if score >= floor]
-    yield from reversed(sorted(high, key=scores.__getitem__))
+    yield from sorted(reversed(high), key=scores.__getitem__, reverse=True)
     yield from reversed(sorted(range(len(scores)), key=scores.__getitem__)[: len(scores) - len(high)])

@@ -15,6 +15,7 @@ from turnfold.recall.weights import WEIGHTS, prior_tables
 
 MAX_WORDS = 32  # the rarest of a query
 _SEEDS = 100  # the best matches, which lift the turns around them
+_SURE, _SURE_MATCH, _SURE_ROOM = 5, 0.75, 0.25  # how many, how near the best, in what share of the room
 _B = 0.5  # BM25: how much a turn's length discounts its matches
 _NAME_WEIGHT = 0.1  # a speaker's name is mostly said to them, not by them
 
@@ -53,12 +54,11 @@ class Ranking:
             for start, _ in (self.days if query.periods else ())
         ]
 
-    def places(self, weights: Mapping[str, float] = WEIGHTS) -> Iterator[int]:
+    def places(self, room: int, weights: Mapping[str, float] = WEIGHTS) -> Iterator[int]:
         """Best first; nothing if the query matched nothing."""
         if not (self.seeds or self.speakers or self.named_topics or any(self.closeness)):
             return
-        # The best match goes in whatever its length: it may be the one tool result that holds the code.
-        first = self.seeds[:1]
+        first = self._sure(room)
         yield from first
         columns = [(column, weights[name] * scale) for name, column, scale in self.signals()]
         tables = prior_tables(weights, self.query.asks_when, self.query.asks_assistant)
@@ -80,6 +80,15 @@ class Ranking:
         if self.closeness:
             spans = zip(self.closeness, self.days, strict=True)
             yield "date", b"".join(byte(share) * (end - start) for share, (start, end) in spans), 1
+
+    def _sure(self, room: int) -> list[int]:
+        """The very best matches go in whatever their length: one may be the tool result with the answer."""
+        sure = self.seeds[:1]
+        for place in self.seeds[1:_SURE]:
+            tokens = sum(TOKENS[self.outline.sizes[at]] for at in (*sure, place))
+            if self.own[place] >= 255 * _SURE_MATCH and tokens <= room * _SURE_ROOM:
+                sure.append(place)
+        return sure
 
     def _weigh(self, shares: Mapping[int, float]) -> dict[int, float]:
         rarest = sorted((self.postings[term].turns, term) for term in shares if term in self.postings)
@@ -120,7 +129,7 @@ class Ranking:
     def _presence(
         self, terms: Mapping[int, float], before: int, after: int, unit: float
     ) -> tuple[bytes, float]:
-        """Adds each term's weight, in `unit`s, to the turns that hold it and to those just before and after."""
+        """Adds each term's weight, in `unit`s, to the turns that hold it and to those around them."""
         size, whole, total = len(self.outline), sum(terms.values()), 0
         for term, weight in terms.items():
             marks = bytearray(size + before)

@@ -81,7 +81,7 @@ def recall(
         outline = Outline(pages, records)
     else:
         return None
-    places = Ranking(asked, postings, indexed, outline).places()
+    places = Ranking(asked, postings, indexed, outline).places(room)
     if not (chosen := choose(candidates(outline, places, present), room)):
         return None
     [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)))

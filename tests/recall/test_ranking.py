@@ -1,0 +1,89 @@
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from turnfold.messages.turn import Turn
+from turnfold.recall.columns import changes, descending, weighted_sum
+from turnfold.recall.outline import Outline
+from turnfold.recall.packing import candidates, choose
+from turnfold.recall.postings import decode, encode
+from turnfold.recall.query import parse
+from turnfold.recall.ranking import Ranking
+
+START = datetime(2024, 3, 1, tzinfo=UTC)
+
+
+def chosen(query, planted, room=70):
+    """The turns picked from 300 of small talk, 20 a day, in which `planted` replaces some."""
+    turns = []
+    for seq in range(1, 301):
+        message = {
+            "role": "user" if seq % 2 else "assistant",
+            "content": "Nothing much to add there, really.",
+        }
+        change = planted.get(seq, {})
+        message |= {"content": change} if isinstance(change, str) else change
+        turns.append(Turn(seq, message, START + timedelta(seq // 20)))
+    batch, asked = encode(turns), parse(query)
+    outline = Outline(range(5), batch.records)
+    ranking = Ranking(asked, decode(asked.keys, b"", batch.entries), len(turns), outline)
+    return [turn.seq for turn in choose(candidates(outline, ranking.places(room), ()), room)]
+
+
+def test_a_rare_word_outranks_a_common_one():
+    planted = dict.fromkeys(range(1, 200, 2), "The garden is fine.") | {251: "The walrus is fine."}
+    assert chosen("garden walrus", planted)[0] == 251
+
+
+def test_the_reply_to_a_matching_question_comes_back_though_it_shares_no_word():
+    planted = {110: "Where is the spare key?", 111: "Under the third flowerpot."}
+    assert chosen("spare key", planted)[:2] == [110, 111]
+
+
+def test_the_named_speaker_is_preferred():
+    said = {seq: {"name": "Ada" if seq == 111 else "Bo", "content": "Baked."} for seq in range(31, 300, 20)}
+    assert 111 in chosen("What did Ada bake?", said, room=120)
+    assert 111 not in chosen("What did Bo bake?", said, room=120)
+
+
+def test_a_date_alone_finds_that_days_turns():
+    seqs = chosen("What did we discuss on 6 March 2024?", {})
+    assert seqs
+    assert all(80 <= seq < 180 for seq in seqs)
+
+
+def test_a_question_about_a_kind_finds_a_turn_that_names_only_a_member():
+    assert chosen("Which pets?", {151: "The beagle chewed it."})[0] == 151
+
+
+def test_long_tool_results_that_match_are_not_crowded_out_by_small_talk():
+    result = {"role": "tool", "content": "row of the ledger, " * 60 + "QX7-4418"}
+    assert {90, 210} <= set(chosen("QX7-4418", {90: result, 210: result}, room=2000))
+
+
+def test_a_turn_larger_than_the_room_gives_way_to_the_next():
+    seqs = chosen("walrus", {50: "walrus " * 500, 151: "One walrus."})
+    assert 151 in seqs
+    assert 50 not in seqs
+
+
+def test_of_two_equal_matches_the_newer_is_first():
+    assert chosen("ship", {51: "Ship to Oslo.", 251: "Ship to Bergen."})[0] == 251
+
+
+def test_a_query_that_matches_nothing_recalls_nothing():
+    assert chosen("walrus", {}) == []
+
+
+@given(st.lists(st.tuples(st.integers(0, 255), st.integers(0, 255)), min_size=1), st.integers(-20, 20))
+def test_columns_add_up_as_plain_arithmetic_does(rows, weight):
+    first, second = map(bytes, zip(*rows, strict=True))
+    sums = weighted_sum([(first, 3), (second, weight)])
+    assert len({total - 1024 * (3 * a + weight * b) for total, (a, b) in zip(sums, rows, strict=True)}) == 1
+    assert changes(first, second) == [at for at in range(1, len(rows)) if rows[at] != rows[at - 1]]
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=80))
+def test_the_lazy_sort_equals_a_full_one(scores):
+    assert list(descending(scores)) == sorted(range(len(scores)), key=lambda at: (-scores[at], -at))
