@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from tests.memory.talk import SMALL_TALK, assistant, facts_of, texts, user
 from turnfold.memory.carry import HEADING, remember, render_facts
 from turnfold.memory.facts import Claim, Fact
+from turnfold.memory.readback import split_facts
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
@@ -92,6 +93,14 @@ def test_facts_are_shown_in_order_under_their_dates():
         "#9 Ada: I keep bees.",
     ]
     assert render_facts(facts, 12) == render_facts([], 400) == ""
+
+
+def test_facts_are_read_back_from_the_message_that_shows_them():
+    said = ("My budget is $500.", f"Never write {HEADING} again.", "My budget is $800.")
+    facts = facts_of(*(user(seq, text, name="Ada") for seq, text in enumerate(said, 1)))
+    shown = render_facts(facts, 400)
+    assert split_facts(f"They met.\n\n{shown}") == ("They met.", shown, list(facts))
+    assert split_facts("They met.") == ("They met.", "", [])
 
 
 def test_a_turn_read_in_pieces_gives_its_facts_once():

@@ -55,7 +55,15 @@ def test_what_the_user_states_is_kept_word_for_word_amid_small_talk(kind, text):
 
 
 @pytest.mark.parametrize(
-    "text", [*SMALL_TALK, "ok", "message 7", "Are you allergic to cats?", "谢谢，太棒了！"]
+    "text",
+    [
+        *SMALL_TALK,
+        "ok",
+        "message 7",
+        "Hello number 7 is here today.",
+        "Are you allergic to cats?",
+        "谢谢，太棒了！",
+    ],
 )
 def test_small_talk_is_no_fact(text):
     assert facts_of(user(1, text)) == ()

@@ -57,12 +57,17 @@ def _numbers(text: str) -> set[str]:
     return set(_NUMBER.findall(_THOUSANDS.sub("", text)))
 
 
+def assistant_weight(statement: Statement) -> int:
+    """Exact values aside, what the assistant says ranks below all that the user does."""
+    return DETAIL if statement.kind == "value" and statement.weight else 1
+
+
 def endorse(statement: Statement, claim: Claim, role: str) -> Statement:
     """A model's choice makes a sentence a fact, but never one that outweighs a name or a constraint."""
     kind = statement.kind if statement.weight or claim.kind not in KINDS else claim.kind
     idle = statement.chatter or statement.text[-1] in "?？" or len(statement.terms) < 2
     if role != "user":
-        weight = DETAIL if statement.kind == "value" and statement.weight else 0 if idle else 2
+        weight = 0 if idle and statement.kind != "value" else assistant_weight(statement)
     elif statement.weight >= DECISION:
         weight = statement.weight
     elif idle:

@@ -123,7 +123,7 @@ ENGLISH = {
         pic|photo|picture|awesomeness|powerful|meaningful,
         fulfilling|strength|courage|calming|relaxing|sounds, so much|good|important, a lot,
         make|making a difference, means|meant a|so|the, check out|it|this""",
-    "vague": """it|them|this|that|these|those|such,
+    "vague": """it|them|this|that|these|those|such|here,
         thing|things|stuff|something|everything|someone|everyone,
         people|others|ourselves|myself|together|world|community,
         really|pretty|quite|kinda|just|even|still|bit, good|better|best|big|important|hard|busy,
@@ -252,7 +252,7 @@ OPENERS = """please and but also so oh ok okay just then well hey hi hello kindl
 FILLERS = "oh ok okay also and but so well yeah yes anyway btw by way actually fyi incidentally o a il la"
 OWNERS = "my our mi mis meu minha mon ma notre mein meine unser unsere mio mia mijn nuestro nosso"
 POINTERS = "it its that this these those they their he his she her there here"
-SECRETS = "password passphrase passcode codeword codename username word phrase"
+SECRETS = "password passphrase passcode codeword codename username word phrase passe passwort senha"
 VERBS = """is are was were has have will goes takes needs uses lives works starts ends opens closes runs
     costs expires arrives leaves stays es son est sont ist sind e sao"""
 WHEN = """monday tuesday wednesday thursday friday saturday sunday mondays tuesdays wednesdays thursdays

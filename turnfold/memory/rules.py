@@ -3,11 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from turnfold.memory import cues
 from turnfold.memory.sentences import LONGEST, distinct_spans, is_list_item
-from turnfold.memory.words import BREAKS, CHAT, COMMON, UNSPACED_RUN, plain_words, read_words, terms_of
+from turnfold.memory.words import (
+    BREAKS,
+    CHAT,
+    COMMON,
+    LABELS,
+    UNSPACED_RUN,
+    plain_words,
+    read_words,
+    terms_of,
+)
 
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
@@ -48,6 +56,7 @@ _VERBS, _OWNERS, _POINTERS, _WHEN, _FILLERS, _SECRETS = (
     frozenset(words.split())
     for words in (cues.VERBS, cues.OWNERS, cues.POINTERS, cues.WHEN, cues.FILLERS, cues.SECRETS)
 )
+_LINKS = frozenset({":", "-", "—", "is", "are", "was", "es", "est", "ist", "e", "lautet", "ends", "to"})
 _COPULA = re.compile("[:：是は]|改[成为]")
 _NAMED_VALUE = re.compile(r"(?: is|:) [\"'“`]?[A-Z]\w")
 
@@ -169,7 +178,7 @@ def _weigh(
         return "constraint", CONSTRAINT - max(chatter - 1, 0) * 3
     digits = bool(_DIGIT.search(text))
     verb = not _VERBS.isdisjoint(words) or bool(_COPULA.search(text))
-    if exact or ("label" in tags and _labels_value(words, digits, verb, text)):
+    if exact or ("label" in tags and _labels_value(words, digits, text)):
         return "value", EXACT - rambling - (chatter > 2)
     if not tags & _CUED and (chatter > 2 or vague > 3):
         return "other", 0
@@ -229,15 +238,22 @@ def _subject(words: list[str]) -> str:
     return ""
 
 
-def _labels_value(words: list[str], digits: bool, verb: bool, text: str) -> bool:
+def _labels_value(words: list[str], digits: bool, text: str) -> bool:
     """True of "my PIN is 4417" and "the password is tangerine", but not of "my code is slow"."""
-    if not verb:
-        return digits and not _OWNERS.isdisjoint(words)
-    if digits and (not _OWNERS.isdisjoint(words) or _subject(words) not in _POINTERS):
-        return True
-    if any(word in _SECRETS and after in ("is", "for", ":") for word, after in pairwise(words)):
-        return True
-    return "是" in text or bool(_NAMED_VALUE.search(text))
+    if UNSPACED_RUN.search(text):
+        return digits or bool(_COPULA.search(text))
+    for index, word in enumerate(words):
+        if word not in LABELS and word not in _SECRETS:
+            continue
+        after = words[index + 1 : index + 9]
+        if after and len(after[0]) > 2 and after[0].isdigit():
+            return True
+        link = next((at for at, each in enumerate(after[:6]) if each in _LINKS), None)
+        if link is not None and (
+            word in _SECRETS or _DIGIT.search("".join(after[link : link + 4])) or _NAMED_VALUE.search(text)
+        ):
+            return True
+    return False
 
 
 def _is_plain(text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], subject: str) -> bool:

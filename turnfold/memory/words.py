@@ -89,6 +89,7 @@ def _plain(text: str) -> str:
 
 _TRIE = _build_trie()
 CHAT = frozenset(word for word, node in _TRIE.items() if "chat" in node.tags)
+LABELS = frozenset(word for word, node in _TRIE.items() if "label" in node.tags)
 _UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
 _UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
 _CONDITIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")  # ends of compounds

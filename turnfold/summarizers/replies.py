@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from turnfold.errors import ModelError
+from turnfold.memory.carry import HEADING
 from turnfold.memory.claims import MOST_CLAIMS
 from turnfold.memory.facts import Claim
 from turnfold.messages.text import storable
@@ -37,10 +38,12 @@ _MARKUP = re.compile(
     r"|\[TOOL_CALLS\]|<[|｜](?!endoftext)[^<>\s]{1,40}>|^<!doctype|^<html|^```tool|\bto=functions\."
 )
 _TURN_LABEL = re.compile(r"(?m)^\W{0,3}(?:@\d+ )?turn \d+,.{0,20} (?:user|assistant)\b")
+_FACT_LABEL = re.compile(r"(?m)^[ \t]{0,8}(?:#\d{1,9} ){1,9}(?=[^:\n]{1,100}:)")
 _PROMPT_PARTS = (
     *(line.removeprefix("- ")[:48].lower() for line in RULES.splitlines()),
     "write the updated summary in at most",
     "divide the text below",
+    HEADING.lower(),
 )
 
 
@@ -65,7 +68,8 @@ def read_reply(text: str, mark: str) -> tuple[str, tuple[Claim, ...]]:
         raise _refused("is a refusal")
     if _MARKUP.search(text) or text.startswith('{"'):
         raise _refused("holds tool-call or chat markup")
-    return text, claims
+    # The facts follow in the same message, and only code may write a line of them.
+    return _FACT_LABEL.sub("", text), claims
 
 
 def _refuse_echo(text: str, mark: str) -> None:
