@@ -19,7 +19,7 @@ help:
 demo dev: .venv/.installed-embedded
 	@$(BIN)/python -m turnfold $@ $(ARGS)
 
-test: .venv/.installed-test
+test: .venv/.installed-test examples/node/node_modules/pg
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: .venv/.installed-test
@@ -40,6 +40,11 @@ bench: .venv-bench/.installed
 .venv/.installed-%: pyproject.toml constraints.txt | .venv/bin/pip
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$*]"
 	@touch $@
+
+# Only the Node.js example's test needs this, and it skips without it.
+examples/node/node_modules/pg:
+	-@if command -v npm >/dev/null; then \
+		npm install --silent --no-package-lock --no-audit --no-fund --prefix examples/node; fi
 
 # The peers bring their own pins, so they get their own environment. Groups need pip 25.1.
 .venv-bench/.installed: pyproject.toml | .venv-bench/bin/pip

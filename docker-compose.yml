@@ -93,7 +93,7 @@ services:
           echo "FLOWER_PASSWORD is not set. Until the next start, log in as turnfold with $$PASSWORD"
         fi
         export FLOWER_BASIC_AUTH="turnfold:$$PASSWORD"
-        exec celery -A turnfold.worker flower --port=5555
+        exec celery -A turnfold.worker flower --tasks-columns=name,args,state,result,runtime,received,worker
     restart: unless-stopped
     environment:
       <<: *connections

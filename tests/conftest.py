@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import hypothesis
 import hypothesis.configuration
@@ -44,6 +45,8 @@ def pytest_configure():
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = "127.0.0.1,localhost"
     os.environ["PYTHONPATH"] = str(ROOT)
+    # Or each of the many child processes would compile its imports again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,7 +70,10 @@ def _isolated(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def server_folder():
     """Unlike tmp_path, open to the account that runs Postgres when the tests run as root."""
-    with scratch_folder() as folder:
+    # Creating and dropping a database for each test is much quicker in memory.
+    memory = Path("/dev/shm")
+    roomy = os.access(memory, os.W_OK) and shutil.disk_usage(memory).free > 4 * 2**30
+    with scratch_folder(memory if roomy else None) as folder:
         yield folder
 
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from turnfold import Turnfold
 from turnfold.cli.demo_sample import sample_messages
 from turnfold.cli.main import main
-from turnfold.stack import Flower, StackError, free_port
+from turnfold.stack import Flower, Postgres, StackError, free_port
 from turnfold.stack.kept import choose_ports
 from turnfold.stack.process import port_is_free
 
@@ -38,6 +38,7 @@ def dev(folder, *arguments):
 
 def test_dev_shows_folds_in_flower_and_keeps_its_data_and_settings(server_folder, eventually):
     folder = server_folder / "dev"
+    Postgres(folder / "postgres", durable=False).initialize()  # quicker than a synced one
     ports = {name: free_port() for name in ("postgres", "redis", "flower")}
     with dev(folder, *(f"--{name}-port={port}" for name, port in ports.items())) as first:
         assert "Summarizer: local" in first

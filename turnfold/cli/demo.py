@@ -89,7 +89,8 @@ def command(
 def _stack(settings: Settings, out: Console) -> Iterator[tuple[Turnfold, Folds]]:
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
-        # Durable, so that the times measured include a real commit.
+        # Created in a hurry, but run durably, so that the times measured include a real commit.
+        Postgres(folder / "postgres", durable=False).initialize()
         postgres = stack.enter_context(Postgres(folder / "postgres"))
         redis = stack.enter_context(Redis(folder / "redis"))
         migrate(postgres.url)

@@ -71,9 +71,9 @@ def kept_password(path: Path) -> str:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A temporary folder that the server account can enter, unlike those that `tempfile` makes."""
-    parent = Path(tempfile.gettempdir())
+    parent = parent or Path(tempfile.gettempdir())
     folder = Path(tempfile.mkdtemp(prefix="turnfold-", dir=parent if reachable(parent) else "/tmp"))
     folder.chmod(0o711)
     try:

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,14 @@ from typing import Any
 from turnfold.stack.accounts import kept_password, make_folder
 from turnfold.stack.process import HOST, Child, Process, StackError, free_port
 
+# Flower hides args and result by default, and they are the conversation and the outcome.
+_COLUMNS = "name,args,state,result,runtime,received,worker"
+
 
 class Flower(Process):
     title = "Flower"
     user = "turnfold"
+    stop_signal = signal.SIGKILL  # it keeps nothing, and a clean exit takes seconds
 
     def __init__(self, folder: Path, database_url: str, redis_url: str, *, port: int | None = None) -> None:
         folder = folder.absolute()
@@ -47,7 +52,8 @@ class Flower(Process):
 
     def _spawn(self) -> Child:
         command = [sys.executable, "-m", "celery", "-A", "turnfold.worker", "flower"]
-        return self._popen([*command, f"--address={HOST}", f"--port={self.port}"], os.environ | self._env)
+        command += [f"--address={HOST}", f"--port={self.port}", f"--tasks-columns={_COLUMNS}"]
+        return self._popen(command, os.environ | self._env)
 
     def _ready(self) -> bool:
         try:
