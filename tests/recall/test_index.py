@@ -5,6 +5,7 @@ from uuid import uuid4
 import psycopg
 import pytest
 
+from turnfold.migrations import downgrade, migrate
 from turnfold.recall.postings import key
 from turnfold.storage import index
 
@@ -150,3 +151,13 @@ def test_a_long_conversation_is_recalled_from_every_part_with_bounded_reads(inde
     sql("SELECT turnfold.unindex_after('c', 8191)")
     assert indexer.recall("c", "echo") is None
     assert 8191 in indexer.recall("c", "delta").seqs
+
+
+def test_the_index_is_rebuilt_after_its_migration_goes_down_and_up(indexer, database_url, sql):
+    indexer.load("c", ["a walrus"])
+    downgrade(database_url, "0001")
+    names = "SELECT proname FROM pg_proc WHERE pronamespace = 'turnfold'::regnamespace AND proname ~ 'index'"
+    assert sql(names) == []
+    migrate(database_url)
+    indexer.index("c", 1)
+    assert indexer.recall("c", "walrus").seqs == (1,)

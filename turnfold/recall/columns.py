@@ -51,5 +51,6 @@ def descending(scores: Sequence[int]) -> Iterator[int]:
     sample = sorted(scores[::11])
     floor = sample[len(sample) * 9 // 10]
     high = [place for place, score in enumerate(scores) if score >= floor]
-    yield from sorted(reversed(high), key=scores.__getitem__, reverse=True)
+    high.sort(key=scores.__getitem__)
+    yield from reversed(high)
     yield from reversed(sorted(range(len(scores)), key=scores.__getitem__)[: len(scores) - len(high)])

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Collection, Sequence
 from datetime import UTC, date, datetime
-from enum import IntFlag
+from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 
@@ -25,7 +25,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 _SAMPLE = 2000  # characters that the traits are read from
 
 
-class Trait(IntFlag):
+class Trait(IntEnum):
     MACHINE = 1  # a model or a tool wrote it
     ASKS = 2
     SELF = 4  # says "I" more than "you"
@@ -36,19 +36,23 @@ class Trait(IntFlag):
     REPORTS = 128  # tells of something that the speaker did
 
 
-_SELF = re.compile(r"\b(?:i|my|me|we|our)\b|[我私僕]")
-_OTHER = re.compile(r"\byour?\b|[你您]")
-_TIMED = re.compile(
-    r"\b(?:(?:yester|to|mon|tues|wednes|thurs|fri|satur|sun)day|tomorrow|tonight|ago|recently|lately|last|next"
-    r"|since|weekend|(?:week|month|year)s?)\b|[昨今明去][天日年]|[上下][周个]|[先来][週月]"
+_SPACES = bytes(code if chr(code).islower() and code < 128 else 32 for code in range(256))
+_SELF = frozenset(b"i my me we our".split())
+_OTHER = frozenset(b"you your".split())
+_TIMED = frozenset(
+    b"yesterday today tomorrow tonight monday tuesday wednesday thursday friday saturday sunday ago recently"
+    b" lately last next since weekend week weeks month months year years".split()
 )
-_SPECIFIC = re.compile(r"[a-z] (?:[\"“]\w|[A-Z]\w)|\d")
-_GREETING = re.compile(r"\b(?:hey|hi|hello|thanks|wow|yeah|bye) \w+", re.IGNORECASE)
+_RULE = frozenset(b"always never prefer must".split())
 _REPORTS = re.compile(
-    r"\b(?:i|we)(?:['’]ve| have)? (?:\w+ly |just |also |even )?"
-    r"(?:\w+ed|went|got|had|took|made|saw|met|did|been|bought|found|won|lost|was|were)\b"
+    rb" (?:i|we)(?: ve| have)? (?:\w+ly |just |also |even )?"
+    rb"(?:\w+ed|went|got|had|took|made|saw|met|did|been|bought|found|won|lost|was|were) "
 )
-_RULE = re.compile(r"\b(?:always|never|prefer|must|from now on)\b")
+# A capital inside a sentence, but not the name in a greeting.
+_SPECIFIC = re.compile(r" (?<=[a-z] )(?<!Hey )(?<!Hi )(?<!Hello )(?<!Thanks )(?<!Wow )(?<!Yeah )[A-Z\"“]\w")
+_DIGIT = re.compile(r"\d")
+_CJK_SELF, _CJK_OTHER = re.compile("[我私僕]"), re.compile("[你您]")
+_CJK_TIMED = re.compile("[昨今明去][天日年]|[上下][周个]|[先来][週月]")
 
 
 def record(turn: Turn, text: str, tokens: int) -> bytes:
@@ -61,19 +65,24 @@ def record(turn: Turn, text: str, tokens: int) -> bytes:
 
 def _traits(text: str, *, machine: bool, user: bool) -> int:
     start, end = text[:_SAMPLE], text[-200:]
-    lower = start.lower()
-    own, other = len(_SELF.findall(lower)), len(_OTHER.findall(lower))
+    letters = start.encode().lower().translate(_SPACES)
+    words = letters.split()
+    own, other = sum(map(_SELF.__contains__, words)), sum(map(_OTHER.__contains__, words))
+    timed = not _TIMED.isdisjoint(words)
+    if not start.isascii():
+        own, other = own + len(_CJK_SELF.findall(start)), other + len(_CJK_OTHER.findall(start))
+        timed = timed or bool(_CJK_TIMED.search(start))
     found = (
         (Trait.MACHINE, machine),
         (Trait.ASKS, "?" in end or "？" in end),
         (Trait.SELF, own > other),
         (Trait.OTHER, other > own),
-        (Trait.TIMED, _TIMED.search(lower)),
-        (Trait.SPECIFIC, _SPECIFIC.search(_GREETING.sub("", start))),
-        (Trait.RULE, user and _RULE.search(lower)),
-        (Trait.REPORTS, _REPORTS.search(lower)),
+        (Trait.TIMED, timed),
+        (Trait.SPECIFIC, _SPECIFIC.search(start) or _DIGIT.search(start)),
+        (Trait.RULE, user and not _RULE.isdisjoint(words)),
+        (Trait.REPORTS, own and _REPORTS.search(b" %b " % letters)),
     )
-    return sum(trait for trait, present in found if present)
+    return sum([trait for trait, present in found if present])
 
 
 @lru_cache(maxsize=1024)

@@ -47,8 +47,8 @@ def terms(text: str) -> list[str]:
             found += map(str.__add__, run, run[1:])
             found += _WORD_BY_ITSELF.findall(run) if len(run) > 1 else [run]
         text = _RUN.sub(" ", text)
-    for word in _WORD.findall(text):
-        found += _cached(word) if len(word) <= MAX_TERM else _word_terms(word)
+    for chunk in text.split():
+        found += _cached(chunk) if len(chunk) <= MAX_TERM else _chunk_terms(chunk)
     return found
 
 
@@ -73,7 +73,11 @@ def _word_terms(word: str) -> tuple[str, ...]:
     return tuple(_stem(term[:MAX_TERM]) for term in found if term not in STOP_WORDS)
 
 
-_cached = lru_cache(maxsize=20_000)(_word_terms)
+def _chunk_terms(chunk: str) -> tuple[str, ...]:
+    return tuple(term for word in _WORD.findall(chunk) for term in _word_terms(word))
+
+
+_cached = lru_cache(maxsize=20_000)(_chunk_terms)
 
 
 def _stem(word: str) -> str:
