@@ -38,6 +38,8 @@ STATED = {
         "The booking is QX7-4418.",
         "Our budget tops out at €4,200.50.",
         "My PIN is 4417.",
+        "Ring +47 555 01 234 if it is late.",
+        "It opens on the 9th of June.",
         "The wifi password is tangerine.",
         "Invoices go to billing@example.org.",
         "Deliver to 12 St. Olaf Street, Apt. 4.",

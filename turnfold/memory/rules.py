@@ -20,12 +20,14 @@ from turnfold.memory.words import (
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
 _DIGIT = re.compile(r"\d")
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"
+_DATE = re.compile(rf"\d(?:st|nd|rd|th)?(?: of)? {_MONTH}\b|\b{_MONTH}\.? \d\d?(?!\d)|\d月\d|\d/\d\d?/\d\d")
 _EXACT = re.compile(
-    r"""[$€£¥₹]\s?\d|\d\s?[$€£¥₹元块円万]|\d{5}|\d{3}[ -]\d{3}|(?:\d\d[ .]){4}|\#\d{3}
+    r"""[$€£¥₹]\s?\d|\d\s?[$€£¥₹元块円万]|\d{5}|\d,\d{3}|\d(?:[ ().-]{0,2}\d){6}|\d\d-\d\d-\d|\#\d{3}
     |\d\.\d{1,3}\.\d{1,3}\.\d|\b(?:USD|EUR|GBP|NOK|SEK|CHF)\s?\d
     |\dk?\s?(?i:dollars|euros?|pounds|usd|eur|gbp|chf|nok|sek|kroner|kr|yen|reais|pesos|rupees|bucks)\b
     |\b[A-Z]{1,8}[-_]?\d{2}|\b[A-Z]{1,8}\d[-A-Z]|\b\d{1,8}-?[A-Z]{2,8}[-\d]|\b[A-Za-z]{2,20}[-_]\d{2}
-    |\b[a-z]{1,12}\d{1,8}[a-z]{1,8}\d|\b[a-zA-Z]{2,20}\d{3}
+    |\b[A-Za-z]{1,12}\d{1,8}[A-Za-z]{1,8}\d|\b[A-Za-z]{2,20}\d{3}|\b\d{3}-\d{3}
     |\b\d{1,5}[A-Za-z]?,?\s(?:[A-Z][\w'.]{1,20}\s){1,3}
         (?:St|Street|Rd|Road|Ave|Avenue|Lane|Ln|Drive|Way|Blvd|Boulevard|Court|Place|Square|Terrace|Close|Row)\b
     |(?:stra(?:ß|ss)e|weg|platz|gata|gatan|gate|veien|straat)\s\d|\b(?:[Rr]ua|[Rr]ue|[Cc]alle|Avenida|Via)\s""",
@@ -145,10 +147,10 @@ def skim(text: str) -> Statement:
 
 
 def is_exact(text: str) -> bool:
-    """Whether it holds a code, an amount, a long number or an address of any kind."""
+    """Whether it holds a code, an amount, a date, a long number or an address of any kind."""
     if ("@" in text or "/" in text) and _LOCATOR.search(text):
         return True
-    return bool(_DIGIT.search(text) and _EXACT.search(text))
+    return bool(_DIGIT.search(text) and (_EXACT.search(text) or _DATE.search(text)))
 
 
 def specifics(statement: Statement) -> frozenset[str]:
@@ -174,7 +176,7 @@ def _weigh(
         return "name", NAME
     if "cannot" in tags or ("health" in tags and "self" in tags and not tags & {"maybe", "wish"}):
         return "constraint", CONSTRAINT - max(chatter - 1, 0) * 2
-    if "rule" in tags or ("format" in tags and not tags.isdisjoint(("prefer", "must", "do"))):
+    if "rule" in tags or ("format" in tags and not tags.isdisjoint(("prefer", "must", "do", "please"))):
         return "constraint", CONSTRAINT - max(chatter - 1, 0) * 3
     digits = bool(_DIGIT.search(text))
     verb = not _VERBS.isdisjoint(words) or bool(_COPULA.search(text))
@@ -196,9 +198,14 @@ def _weigh(
     doubt = chatter - (specific and chatter == 1 and "!" in text)
     doubt += ("maybe" in tags) + ("you" in tags and kind != "constraint" and "remember" not in tags)
     doubt += (subject in _POINTERS and not specific) + min(vague - specific, 3) * (vague > 0)
-    return kind, min(weight + ("aside" in tags), EXACT) - doubt - (chatter > 1) - rambling
+    # One vague word lowers a short, sober statement, but does not rule it out.
+    floor = (
+        PLAIN if not chatter and vague < 2 and len(terms) > 2 and len(words) <= 16 and not tags & _IDLE else 0
+    )
+    return kind, max(min(weight + ("aside" in tags), EXACT) - doubt - (chatter > 1) - rambling, floor)
 
 
+_IDLE = frozenset({"maybe", "you"})
 _CUED = frozenset(
     {"remember", "named", "decision", "must", "prefer", "health", "numbered", "goal", "personal"}
 )
@@ -227,7 +234,7 @@ def _by_cue(tags: frozenset[str], specific: bool, proper: bool, figure: bool) ->
         return "decision", PERSONAL
     if "wish" in tags:
         return "goal", PLAIN + specific
-    return "personal" if "self" in tags else "other", DETAIL if "likes" in tags else 0
+    return "personal" if "self" in tags else "other", PERSONAL if "likes" in tags else 0
 
 
 def _subject(words: list[str]) -> str:
@@ -258,6 +265,8 @@ def _labels_value(words: list[str], digits: bool, text: str) -> bool:
 
 def _is_plain(text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], subject: str) -> bool:
     """A statement about the speaker or a named thing, which no cue marks."""
+    if words[:2] == ["i", "am"] and len(words) == 3 and words[2].isdigit():
+        return True  # an age
     if len(terms) < 2 or "ask" in tags or text.endswith(":"):
         return False
     if subject in _OWNERS or subject in ("i", "we", "the"):
