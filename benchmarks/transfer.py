@@ -1,6 +1,6 @@
 """Peak memory and speed of import and export, for a small file and one that is ten times as large.
 
-python -m benchmarks.transfer [--turns 20000]
+python -m benchmarks.transfer [--turns 10000]
 """
 
 import argparse
@@ -10,7 +10,6 @@ import os
 import random
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from turnfold.stack import Postgres, scratch_folder
@@ -56,19 +55,18 @@ FILES = {
 
 
 def run(url: str, *args: object) -> tuple[float, float]:
-    """Seconds and peak resident megabytes of one command."""
-    start = time.perf_counter()
+    """CPU seconds and peak resident megabytes of one command."""
     command = [sys.executable, "-m", "turnfold", *map(str, args), "--database-url", url]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"turnfold {args[0]} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=20_000, help="in the small file")
+    parser.add_argument("--turns", type=int, default=10_000, help="in the small file")
     turns = parser.parse_args().turns
     with scratch_folder() as folder, Postgres(folder / "postgres") as postgres:
         run(postgres.url, "migrate")
@@ -84,7 +82,7 @@ def main() -> None:
             for step, (_, small), (seconds, large) in zip(
                 ("import", "again", "export"), *results, strict=True
             ):
-                speed = f"{10 * turns / seconds:,.0f} turns/s"
+                speed = f"{10 * turns / seconds:,.0f} turns per CPU second"
                 print(
                     f"  {step}: {small:.0f} MB, then {large:.0f} MB ({large / small:.2f}x); {speed}",
                     flush=True,

@@ -125,6 +125,7 @@ def test_archives_are_read_without_unpacking(read):
         (json.dumps(CHAT | {"id": "\ud800"}), "must be plain text"),
         ('{"turnfold": 2, "id": "a", "turns": []}', "Upgrade Turnfold"),
         ('{"messages": [' + "[" * 100_000, "nested too deeply"),
+        ('[{"type": "product", "price": 3}]', "neither a message"),
         ("", "holds no messages"),
         (zipped({"xl/workbook.xml": ""}), "Save the sheet as CSV"),
         (zipped({"a.json": PAIR, "b.json": PAIR}), "name the file"),

@@ -71,6 +71,12 @@ def test_a_question_goes_before_the_answer_that_shares_its_time(read):
     assert texts(read(table(rows), "m.csv")) == ["user 1", "assistant 1", "user 2", "assistant 2"]
 
 
+def test_a_shuffled_file_is_not_trusted_where_it_looks_ordered_by_chance(read):
+    tied = [["a", role, role, "2024-03-01"] for role in ("assistant", "user")]
+    assert texts(read(table(tied), "m.csv")) == ["assistant", "user"]
+    assert texts(read(table(tied + ROWS[::-2]), "m.csv"))[:2] == ["user", "assistant"]
+
+
 def test_a_tie_that_nothing_settles_needs_an_option(read):
     text = table([["a", "user", word, f"2024-03-0{day}"] for word, day in (("x", 2), ("y", 1), ("z", 1))])
     with pytest.raises(InvalidFile, match=r"line 4: .*ties with line 3"):
@@ -97,6 +103,7 @@ def test_other_table_layouts_are_understood(read):
         ["s", json.dumps({"type": t, "data": {"content": c}})] for t, c in (("human", "q"), ("ai", "a"))
     ]
     assert read(table(stored, ["session_id", "message"]), "m.csv") == pair
+    assert read(table([["s", "Title", json.dumps(pair["s"])]], ["id", "title", "messages"]), "m.csv") == pair
     assert read("chat_id,question,answer\ns,q,a\n", "m.csv") == pair
     assert read("role,content\nuser,q\nassistant,a\n", "s.csv") == pair
     columns = {"conversation": "Ticket", "role": "is_bot", "content": "Inhalt"}
@@ -132,6 +139,7 @@ def test_a_cell_may_be_larger_than_the_csv_modules_limit(read):
         ("chat_id,session_id,role,content\n", "both 'chat_id' and 'session_id'"),
         ("role,content,content\n", "Rename one"),
         ("chat_id,content\na,x\n", "line 1: .*role"),
+        ("chat_id,type,content\na,incoming,x\n", "line 2: the role 'incoming'"),
         ("a,user,Hello\n", "line 1: .*needs a header row"),
     ],
     ids=lambda value: value[-24:],

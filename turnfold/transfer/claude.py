@@ -16,6 +16,7 @@ def read_claude(conversation: dict[str, Any], words: Vocabulary, notes: Counter[
     branch = _current_branch(messages, conversation.get("current_leaf_message_uuid"))
     if branch and len(branch) < len(messages):
         notes["Messages on other branches were left out"] += len(messages) - len(branch)
+    keeps_order = branch or not all(message.get("created_at") for message in messages)
     ties: Counter[tuple[str, str]] = Counter()
     for number, message in enumerate(branch or messages):
         role, time = words.role(message["sender"]), message.get("created_at")
@@ -23,7 +24,7 @@ def read_claude(conversation: dict[str, Any], words: Vocabulary, notes: Counter[
         ties[role, str(time)] += 1
         rank = 2 * ties[role, str(time)] + (role != "user")
         for part, converted in enumerate(_convert(role, message, notes)):
-            yield Entry(converted, time, number if branch else None, rank * 1_000_000 + part)
+            yield Entry(converted, time, number if keeps_order else None, rank * 1_000_000 + part)
 
 
 def _current_branch(messages: list[dict[str, Any]], leaf: str | None) -> list[dict[str, Any]] | None:

@@ -22,6 +22,7 @@ _OPEN_LISTS = frozenset({"conversations", "chats", "threads", "sessions", "data"
 _OWN_LISTS = ("chat_messages", "content", "output", "summary")
 _OTHER_IDS = frozenset({"id", "callid", "toolcallid", "tooluseid", "messageid", "approvalrequestid"})
 _MESSAGES_START = re.compile(r'\[\s*\{\s*"(role|content)"')
+_NESTED_START = re.compile(r"\[\s*[][{]")
 _MAX_DEPTH = 8
 
 
@@ -87,8 +88,10 @@ class DocumentReader:
         for key in stream.keys():  # noqa: SIM118
             if key in rest or key == listed:
                 raise repeated_key(key)
-            name = plain(key)
-            is_list = name in _MESSAGE_LISTS or (name in _OPEN_LISTS and not inner.filled)
+            name = "messages" if key == self._words.chosen.get("messages") else plain(key)
+            is_list = name in _MESSAGE_LISTS or (
+                name in _OPEN_LISTS and not inner.filled and stream.starts(_NESTED_START)
+            )
             may_be_id = depth == 0 and not (is_list or rest or listed or key in _OWN_LISTS)
             if may_be_id and (stream.peek() == "[" if by_id else stream.starts(_MESSAGES_START)):
                 by_id = True

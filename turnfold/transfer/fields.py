@@ -26,7 +26,7 @@ _NAMES = {
     ),
     "time": (
         "createdat created createtime createdtime createdon createddate datecreated creationtime",
-        "at timestamp ts sentat sent datetime insertedat messagetime",
+        "at timestamp ts sentat sent datetime insertedat messagetime senttime sentdate postedat posted",
         "time",
     ),
     "date": ("date day",),
@@ -39,6 +39,7 @@ _NAMES = {
     "name": ("name", "toolname"),
     "tool_calls": ("toolcalls",),
     "tool_call_id": ("toolcallid",),
+    "messages": ("messages history chathistory transcript",),
     "pinned": ("pinned ispinned",),
     "prompt": ("prompt question query usermessage userinput", "input user human"),
     "response": (

@@ -1,5 +1,6 @@
 """Decides the order of one conversation's messages. A table dump promises none."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -32,6 +33,7 @@ def choose_order(
     notes: Counter[str],
     *,
     is_table: bool,
+    shuffled: bool,
 ) -> str:
     """The columns to sort by. `marks` streams the conversation in a given order; `rowid` is the file's."""
     if order == "file":
@@ -68,15 +70,18 @@ def choose_order(
     def key(mark: Mark) -> list[Any]:
         return [getattr(mark, name) for name in keys]
 
-    if all(key(a) <= key(b) for a, b in pairwise(marks("rowid"))):
+    follows = operator.lt if shuffled and keys and not order else operator.le
+    if all(follows(key(a), key(b)) for a, b in pairwise(marks("rowid"))):
         return "rowid"
-    notes["Conversations were sorted, because their rows were out of order (see --order)"] += 1
     if order == "time":
         return ", ".join([*keys, "rowid"])
     # The file's order means nothing here, so only a question and its answer can share a key.
     sort = ", ".join([*keys, "role", "rowid"])
     for a, b in pairwise(marks(sort)):
-        if key(a) == key(b) and (a.role == b.role != _RANKS["tool"]):
+        if key(a) != key(b):
+            continue
+        notes["Rows that tie were put in the order system, user, assistant, tool"] += 1
+        if a.role == b.role != _RANKS["tool"]:
             raise broken(
                 source,
                 b.line,

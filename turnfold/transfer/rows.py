@@ -14,6 +14,8 @@ from turnfold.transfer.records import Entry, Unreadable, shown
 
 _MESSAGE_KEYS = ("refusal", "function_call", "audio", "reasoning_content")
 _BESIDE_CONTENT = ("tool_calls", *_MESSAGE_KEYS)
+_ITEM_TYPE = re.compile(r"reasoning|compaction|program|[a-z]+(_[a-z]+)+")
+_ITEM_ID = re.compile(r"[a-z]{2,4}_\w{16,}")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "", "none"), False)
 
@@ -31,6 +33,10 @@ def read_row(
     used = {fields[f] for f in ("conversation", "time", "date", "position", "pinned") if f in fields}
     marks: dict[str, Any] = {"pinned": True} if _truth(values.get("pinned")) else {}
     word = values.get("role", row.get("type") if words.is_role(row.get("type")) else None)
+    if isinstance(word, dict):
+        word = word.get("role")
+    if word is None and "role" not in fields and "type" in row and isinstance(values.get("content"), str):
+        word = None if _is_item(row) or parse_json(values["content"]) else row["type"]
     inner: Any = values.get("content")
     if table and isinstance(inner, str) and ("role" not in fields or plain(fields["content"]) == "message"):
         inner = parse_json(inner)
@@ -75,13 +81,14 @@ def _is_item(row: dict[str, Any]) -> bool:
     kind = row.get("type")
     if "role" in row:
         return kind == "message" and isinstance(row.get("content"), list)
-    return isinstance(kind, str) and kind not in ("human", "ai", "text", "", *ROLES) and kind.islower()
+    is_known = isinstance(kind, str) and _ITEM_TYPE.fullmatch(kind) is not None
+    return is_known and not isinstance(row.get("content"), str)
 
 
 def _is_native(row: dict[str, Any]) -> bool:
     if "role" not in row:
         if list(row) == ["id"]:
-            return isinstance(row["id"], str) and "_" in row["id"]  # a reference to a Responses item
+            return _ITEM_ID.fullmatch(str(row["id"])) is not None  # a reference to a Responses item
         return _is_item(row) and not any(name in row for name in ("sender", "from", "author", "speaker"))
     if row["role"] not in ROLES:
         return False
@@ -121,7 +128,9 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _content(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) and not isinstance(value, bool) else value
+    if isinstance(value, bool | float):
+        raise Unreadable("the content is not text. Put it in double quotes.")
+    return str(value) if isinstance(value, int) else value
 
 
 def _calls(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import Any
 
@@ -132,18 +132,14 @@ class Spool:
             raise broken(
                 self.source, line, "two turns of one conversation have the same key. Remove one key."
             )
-        for number, source, is_table in self._db.execute(
-            "SELECT number, source, is_table FROM conversations"
-        ):
-            sort = choose_order(
-                lambda sort, number=number: self._marks(number, sort),  # type: ignore[misc]
-                self._sources[source],
-                self.options.order,
-                self.notes,
-                is_table=is_table,
-            )
-            if sort != "rowid":
-                self._db.execute("UPDATE conversations SET sort = ? WHERE number = ?", (sort, number))
+        if self._sort("true", shuffled=False):
+            # In a file that is out of order, a conversation may look ordered by chance.
+            self._sort("is_table AND sort = 'rowid'", shuffled=True)
+        undated = """SELECT count(*) FROM conversations WHERE started IS NULL AND policy IS NULL
+                     AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = +number AND at IS NOT NULL)"""
+        self._note(
+            "Conversations without times take the time of the import", *self._db.execute(undated).fetchone()
+        )
         (self.turns,) = self._db.execute("SELECT count(*) FROM entries").fetchone()
         (self.conversations,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
 
@@ -168,6 +164,22 @@ class Spool:
             at = at if own is None else own
             moment = None if at is None else EPOCH + timedelta(microseconds=at)
             yield SourceTurn(seq, message, moment, line, **(marks or {}))
+
+    def _sort(self, which: str, *, shuffled: bool) -> bool:
+        """Chooses the order of these conversations, and tells whether any differs from the file's."""
+        moved = 0
+        for number, source, is_table in self._db.execute(
+            f"SELECT number, source, is_table FROM conversations WHERE {which}"
+        ):
+            marks, name = partial(self._marks, number), self._sources[source]
+            sort = choose_order(
+                marks, name, self.options.order, self.notes, is_table=is_table, shuffled=shuffled
+            )
+            if sort != "rowid":
+                moved += 1
+                self._db.execute("UPDATE conversations SET sort = ? WHERE number = ?", (sort, number))
+        self._note("Conversations were sorted, because their rows were out of order (see --order)", moved)
+        return moved > 0
 
     def _marks(self, number: int, sort: str) -> Iterator[Mark]:
         sql = f"SELECT line, at, position, row_id, role FROM entries WHERE conversation = ? ORDER BY {sort}"

@@ -41,7 +41,8 @@ def find_header(lines: list[str], words: Vocabulary) -> Header | None:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             fields = words.knows(cells)
             has_role = fields & {"role", "conversation"} or "type" in map(plain, cells)
-            if ("content" in fields and has_role) or {"prompt", "response"} <= fields:
+            is_nested = "messages" in fields and fields & {"conversation", "id"}
+            if ("content" in fields and has_role) or {"prompt", "response"} <= fields or is_nested:
                 names = [cell.strip().lstrip("\ufeff") for cell in cells]
                 padded = line.count(delimiter) == line.count(delimiter + " ")
                 return Header(number, delimiter, names, padded, line.endswith(("\r\n", "\r")))
@@ -55,21 +56,22 @@ def read_table(source: Source, header: Header, spool: Spool, words: Vocabulary) 
     names = ["type" if plain(name) in ("type", "messagetype") else name for name in names]
     line = header.line
     try:
-        fields = _check_header(names, header, spool, words)
+        fields = words.match(tuple(names))
+        if "messages" in fields and not fields.keys() & {"content", "prompt"}:
+            for line, cells in _rows(source, header, spool.options.escapes):
+                _read_nested(_by_name(names, cells, len(names), header), fields, line, spool, words)
+            return
+        _check_header(names, fields, header, spool, words)
         text = {fields[field] for field in _TEXT_FIELDS if field in fields}
         needed = max(names.index(name) for f, name in fields.items() if f in _NEEDED) + 1
         only = 0 if "conversation" in fields else spool.begin(line, is_table=True)
         if only:
             spool.name(only, None, line, alone=True)
         for line, cells in _rows(source, header, spool.options.escapes):
-            if len(cells) < needed or any(cell.strip() for cell in cells[len(names) :]):
-                raise Unreadable(
-                    f"the row has {len(cells)} fields, and the header has {len(names)}. "
-                    f"Text that holds {header.delimiter!r} or a line break needs double quotes around it."
-                )
-            row: dict[str, Any] = dict.fromkeys(names)
-            for name, cell in zip(names, cells, strict=False):
-                row[name] = _text(cell) if name in text else None if cell.strip() in _NULLS else cell.strip()
+            row = {
+                name: _text(cell) if name in text else None if cell.strip() in _NULLS else cell.strip()
+                for name, cell in _by_name(names, cells, needed, header).items()
+            }
             number = only or spool.table(_conversation(row[fields["conversation"]]))
             for entry in read_row(row, words, spool.notes, table=True):
                 spool.add(number, line, entry)
@@ -79,18 +81,42 @@ def read_table(source: Source, header: Header, spool: Spool, words: Vocabulary) 
         raise broken(source.name, line, cause) from None
 
 
-def _check_header(names: list[str], header: Header, spool: Spool, words: Vocabulary) -> dict[str, str]:
-    fields = words.match(tuple(names))
+def _by_name(names: list[str], cells: list[str], needed: int, header: Header) -> dict[str, str]:
+    if len(cells) < needed or any(cell.strip() for cell in cells[len(names) :]):
+        raise Unreadable(
+            f"the row has {len(cells)} fields, and the header has {len(names)}. "
+            f"Text that holds {header.delimiter!r} or a line break needs double quotes around it."
+        )
+    return dict(zip(names, cells + [""] * len(names), strict=False))
+
+
+def _read_nested(
+    row: dict[str, str], fields: dict[str, str], line: int, spool: Spool, words: Vocabulary
+) -> None:
+    """A row that is a whole conversation, with its messages as JSON in one cell."""
+    messages = parse_json(row[fields["messages"]] or "[]")
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise Unreadable(f"the column {shown(fields['messages'])} must hold a JSON list of messages.")
+    number = spool.begin(line)
+    for message in messages:
+        for entry in read_row(message, words, spool.notes):
+            spool.add(number, line, entry)
+    id = _conversation(row[fields.get("conversation") or fields["id"]].strip())
+    spool.name(number, id, line, time=row.get(fields.get("time") or fields.get("date") or ""))
+
+
+def _check_header(
+    names: list[str], fields: dict[str, str], header: Header, spool: Spool, words: Vocabulary
+) -> None:
     for field, name in words.chosen.items():
         if name and field not in fields:
             raise Unreadable(f"no column is called {shown(name)}. The header has {header.names!r}.")
-    if "role" not in fields and "type" not in names and "prompt" not in fields:  # noqa: SIM102
-        if not plain(fields["content"]).startswith(("message", "msg")):
-            raise Unreadable(f"no column of {header.names!r} holds the role. Use --column role=NAME.")
+    holds_json = plain(fields.get("content", "")) in ("message", "msg")
+    if not ("role" in fields or "type" in names or "prompt" in fields or holds_json):
+        raise Unreadable(f"no column of {header.names!r} holds the role. Use --column role=NAME.")
     unknown = [name for name in header.names if name and name not in fields.values()]
     if "conversation" not in fields and unknown and not spool.options.id:
         raise Unreadable(f"no column is known to hold the conversation; is it in {unknown!r}? {_NAME_THEM}")
-    return fields
 
 
 def _rows(source: Source, header: Header, escapes: bool | None) -> Iterator[tuple[int, list[str]]]:
