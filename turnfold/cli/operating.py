@@ -1,0 +1,82 @@
+"""What the operator's commands share: a connection, named conversations, and how figures are written."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from turnfold.errors import InvalidMessage
+from turnfold.messages.checks import check_id
+from turnfold.settings import Settings
+from turnfold.storage.database import Database
+
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@contextmanager
+def connected(database_url: str | None, ids: Sequence[str] = ()) -> Iterator[tuple[Settings, Database]]:
+    settings = Settings.load(database_url=database_url)
+    for id in ids:
+        check_id(id, settings)
+    with closing(Database(settings)) as database:
+        yield settings, database
+
+
+def unknown_conversation(id: str, outcome: str = "") -> InvalidMessage:
+    return InvalidMessage(
+        f"there is no conversation {id!r}. Check the id and TURNFOLD_DATABASE_URL.{outcome}"
+    )
+
+
+def require_ids_or_all(ids: Sequence[str], everything: bool) -> None:
+    if bool(ids) == everything:
+        raise click.UsageError(
+            "Name conversations or pass --all, not both." if ids else "Name conversations, or pass --all."
+        )
+
+
+def echo_json(value: Any, *, indent: int | None = 2) -> None:
+    """Only ASCII is printed, so no text can act on a terminal."""
+    click.echo(json.dumps(value, indent=indent, default=_plain))
+
+
+def _plain(value: Any) -> Any:
+    return value.astimezone(UTC).isoformat() if isinstance(value, datetime) else list(value)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 0):.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def table(*columns: str, header: bool = True) -> "Table":
+    """A column that begins with ">" holds numbers. Long cells wrap, so nothing is cut off."""
+    from rich.table import Table
+
+    made = Table(box=None, show_header=header, header_style="dim", padding=(0, 0, 0, 2))
+    for name in columns:
+        numeric = name.startswith(">")
+        made.add_column(
+            name.lstrip(">"), justify="right" if numeric else "left", overflow="fold", no_wrap=numeric
+        )
+    return made
+
+
+def heading(title: str, note: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text.assemble("\n", (title, "bold"), (f"  {note}" if note else "", "dim"))

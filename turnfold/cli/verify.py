@@ -1,0 +1,46 @@
+"""`turnfold verify`"""
+
+import click
+
+from turnfold.cli.operating import connected, counted, echo_json, json_option, unknown_conversation
+from turnfold.cli.terminal import database_url_option, inert
+from turnfold.storage.batches import Batch, batches
+from turnfold.storage.verify import Fault, verify
+
+
+@click.command("verify")
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@json_option
+@database_url_option
+def command(ids: tuple[str, ...], as_json: bool, database_url: str | None) -> None:
+    """Check the stored invariants of these conversations, or of all, and exit with 1 on a fault.
+
+    It only reads, and is exact while writers and workers run.
+    """
+    conversations = turns = summaries = 0
+    faults: list[Fault] = []
+    with connected(database_url, ids) as (_, database):
+        for batch in [Batch(id, id) for id in dict.fromkeys(ids)] or batches(database):
+            found = database.run(verify(batch))
+            if ids and not (found.conversations or found.faults):
+                raise unknown_conversation(batch.first)
+            conversations += found.conversations
+            turns += found.turns
+            summaries += found.summaries
+            faults += found.faults
+            for fault in () if as_json else found.faults:
+                rows = f" ({fault.rows:,} rows)" if fault.rows > 1 else ""
+                click.echo(f"{inert(fault.conversation)}: {fault.check}: {fault.detail}{rows}")
+
+    if as_json:
+        listed = [fault._asdict() for fault in faults]
+        echo_json({"conversations": conversations, "turns": turns, "summaries": summaries, "faults": listed})
+    else:
+        harmed = counted(len({fault.conversation for fault in faults}), "conversation")
+        click.echo(
+            f"Checked {counted(conversations, 'conversation')}, {counted(turns, 'turn')} and "
+            f"{counted(summaries, 'summary')}: "
+            + (f"{counted(len(faults), 'fault')} in {harmed}." if faults else "no faults.")
+        )
+    if faults:
+        raise SystemExit(1)
