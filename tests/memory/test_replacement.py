@@ -62,6 +62,9 @@ def test_a_change_that_the_text_shows_replaces_the_old_fact(old, new):
         ("Never use tables.", "Now you can see why I hate tables."),
         ("My sister lives in Tromsø.", "My brother now lives in Bodø."),
         ("My name is Ada.", "My last name is Quist."),
+        ("My name is Ada.", "My name is hard to spell."),
+        ("My budget is $500.", "My budget is rather tight."),
+        ("My email is ada@example.org.", "The email is bo@example.net."),
     ],
 )
 def test_a_statement_that_can_hold_beside_the_old_one_replaces_nothing(old, new):
@@ -101,6 +104,11 @@ def test_a_change_that_fits_two_facts_equally_replaces_neither():
         user(1, "Ship it to Oslo."), user(2, "Ship it to Bodø."), user(3, "Ship it to Bergen instead.")
     )
     assert [fact.replaced_by for fact in facts] == [None, None, None]
+
+
+def test_a_change_replaces_every_restatement_of_the_old_value():
+    said = ("Ship it to Oslo.", "Please send the order to Oslo.", "Ship it to Bergen instead.")
+    assert [f.replaced_by for f in facts_of(*map(user, (1, 2, 3), said))] == [3, 3, None]
 
 
 def test_going_back_to_an_earlier_value_makes_it_current_again():

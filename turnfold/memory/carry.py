@@ -83,9 +83,7 @@ class Ledger:
         text, kind, weight = statement.text, statement.kind, statement.weight
         if (source.seq, text) in self._seen or (source.speaker, text) in self._current:
             return
-        if (hint or may_replace(statement)) and (
-            index := self._replaced(source, statement, hint)
-        ) is not None:
+        for index in self._replaced(source, statement, hint) if hint or may_replace(statement) else ():
             old = self.facts[index]
             self.facts[index] = replace(old, replaced_by=source.seq)
             self._current.discard((old.speaker, old.text))
@@ -98,10 +96,10 @@ class Ledger:
                 Fact(text, source.seq, source.speaker, source.date, kind, None, source.role, weight)
             )
 
-    def _replaced(self, source: Source, statement: Statement, hint: int | None) -> int | None:
+    def _replaced(self, source: Source, statement: Statement, hint: int | None) -> list[int]:
         self._comparisons += len(self.facts)
         if self._comparisons > _MOST_COMPARISONS:
-            return None
+            return []
         # People replace only their own facts, and the assistant never the user's.
         own = [
             index
@@ -115,7 +113,7 @@ class Ledger:
                 self._judged[index] = judge(self.facts[index].text)
         hinted = [at for at, index in enumerate(own) if self.facts[index].seq == hint]
         found = find_replaced(statement, [self._judged[index] for index in own], hinted)
-        return None if found is None else own[found]
+        return [own[at] for at in found]
 
 
 def _read(turns: Sequence[Turn], with_assistant: bool) -> list[tuple[Source, Statement]]:

@@ -36,36 +36,36 @@ def may_replace(new: Statement) -> bool:
     return "also" not in new.tags and bool(new.tags & {"change", "moved", "hedge"} or _slot(new))
 
 
-def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> int | None:
-    """The index of the one statement that `new` replaces. `hinted` are those that a model pointed at."""
-    if (
-        new.tags & {"also", "maybe"}
-        or (new.text[-1] in "?？" and not new.weight)
-        or (new.chatter > 1 and not new.weight)
-    ):
-        return None
+def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> list[int]:
+    """The indexes of what `new` replaces: one statement, and its restatements. A model pointed at `hinted`."""
+    idle = not new.weight and (new.text[-1] in "?？" or new.chatter > 1)
+    if idle or new.tags & {"also", "maybe"}:
+        return []
     slot, topic = _slot(new), new.terms - _CUE_TERMS
-    scores = [
-        (_evidence(new, topic, slot, old, index in hinted), index)
+    scores = {
+        index: score
         for index, old in enumerate(earlier)
-        if slot or index in hinted or not topic.isdisjoint(old.terms)
-    ]
-    scores = sorted(score for score in scores if score[0])
-    if scores:
-        best, index = scores[-1]
-        return index if len(scores) == 1 or best > scores[-2][0] else None
-    # "To Bergen instead" names no topic, but may fit just one earlier instruction.
-    if "change" in new.tags and len(topic) == 1 and "self" not in new.tags and (values := specifics(new)):
-        fitting = [
-            index
+        if (slot or index in hinted or not topic.isdisjoint(old.terms))
+        and (score := _evidence(new, topic, slot, old, index in hinted))
+    }
+    if not scores and "change" in new.tags and len(topic) == 1 and "self" not in new.tags:
+        # "To Bergen instead" names no topic, but may fit just one earlier instruction.
+        values = specifics(new)
+        scores = {
+            index: 1
             for index, old in enumerate(earlier)
-            if "do" in old.tags
+            if values
+            and "do" in old.tags
             and old.kind == "decision"
             and _sorts(values) <= _sorts(specifics(old) - values)
-        ]
-        if len(fitting) == 1:
-            return fitting[0]
-    return None
+        }
+    if not scores:
+        return []
+    best = max(scores, key=scores.__getitem__)
+    values = specifics(earlier[best])
+    same = [index for index in scores if index == best or (values and specifics(earlier[index]) == values)]
+    rivals = any(score == scores[best] for index, score in scores.items() if index not in same)
+    return [] if rivals else same
 
 
 def _sorts(values: frozenset[str]) -> set[str]:
@@ -93,7 +93,11 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
     if not before or compound:
         return 0
     if slot and (old_slot := _slot(old)):
-        return 2 if slot == old_slot and not before <= topic and not topic <= before else 0
+        # "My name is hard to spell" gives no other name, and "the email" may be someone else's.
+        gives_value = _has_value(new) or not _has_value(old)
+        same_owner = ("self" in new.tags) == ("self" in old.tags) or "change" in new.tags
+        differs = not before <= topic and not topic <= before
+        return 2 * (slot == old_slot and gives_value and same_owner and differs)
     share = shared / len(before)
     if "lift" in new.tags and new.tags & {"change", "hedge"} and topic <= before | _LIFT_TERMS:
         # "You can use tables now" ends a rule, but "you can't use tables anymore" restates it.
@@ -131,6 +135,10 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
         # "Now" is common in talk, so the two must say nearly the same thing.
         enough = "hedge" in new.tags and swaps and share >= 0.5 and shared >= len(topic) / 2
     return share + hinted + denied if enough else 0
+
+
+def _has_value(statement: Statement) -> bool:
+    return bool(specifics(statement)) or is_exact(statement.text)
 
 
 def _denied(statement: Statement) -> frozenset[str]:
