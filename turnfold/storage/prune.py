@@ -25,7 +25,8 @@ SELECT c.id, c.edits, s.number FROM ({_KEPT}) c, LATERAL (
 """
 _FACTS = f"""
 SELECT c.id, c.edits, f.generation, f.seq, f.digest FROM ({_KEPT}) c
-JOIN turnfold.facts f ON f.conversation_id = c.id AND f.{_PAST} WHERE c.generation > 0 OR c.draft_generation > 1
+JOIN turnfold.facts f ON f.conversation_id = c.id AND f.{_PAST}
+WHERE c.generation > 0 OR c.draft_generation > 1
 """
 # A rewind moves a conversation back to an older summary. The lock keeps one out until this commits, and
 # `edits`, which is read again once the row is locked, shows whether one came since the rows were chosen.

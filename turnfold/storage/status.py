@@ -45,13 +45,20 @@ SELECT id AS conversation, error_kind AS kind, error, attempts, parked,
 FROM turnfold.conversations WHERE sweep_at IS NOT NULL AND error IS NOT NULL
 ORDER BY parked DESC, failed_at DESC NULLS LAST LIMIT {LISTED}
 """
+_SERVER = """
+SELECT split_part(current_setting('server_version'), ' ', 1) AS version, current_database() AS name,
+    current_setting('transaction_read_only')::boolean AS read_only
+"""
 _TOTALS = """
 SELECT count(*) AS conversations, count(s.text) AS summarized, coalesce(sum(c.last_seq), 0) AS turns,
     coalesce(sum(c.calls), 0) AS calls, coalesce(sum(c.prompt_tokens), 0) AS prompt_tokens,
-    coalesce(sum(c.completion_tokens), 0) AS completion_tokens, coalesce(sum(c.running_tokens), 0) AS history_tokens,
-    coalesce(sum(turnfold.running_tokens(c.id, s.start_after) - s.tokens) FILTER (WHERE s.number IS NOT NULL), 0)
+    coalesce(sum(c.completion_tokens), 0) AS completion_tokens, coalesce(sum(c.running_tokens),
+    0) AS history_tokens,
+    coalesce(sum(turnfold.running_tokens(c.id,
+    s.start_after) - s.tokens) FILTER (WHERE s.number IS NOT NULL), 0)
         AS saved_tokens
-FROM turnfold.conversations c LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
+FROM turnfold.conversations c LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id
+    AND s.number = c.summary
 """
 
 
@@ -96,3 +103,14 @@ def conversations_by_policy() -> Program[dict[str, int]]:
     return dict(
         (yield Statement("SELECT policy, count(*) FROM turnfold.conversations GROUP BY 1", patient=True))
     )
+
+
+def server() -> Program[Record]:
+    rows = yield Statement(f"SELECT {one(_SERVER)}")
+    return dict(rows[0][0])
+
+
+def revision() -> Program[str | None]:
+    [(exists,)] = yield Statement("SELECT to_regclass('turnfold.alembic_version') IS NOT NULL")
+    rows = (yield Statement("SELECT version_num FROM turnfold.alembic_version")) if exists else []
+    return rows[0][0] if rows else None

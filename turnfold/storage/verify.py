@@ -17,13 +17,15 @@ WITH c AS (
 ), t AS (
     SELECT conversation_id AS id, seq, role, pinned, redacted, tokens, running_tokens,
         lag(seq, 1, 0) OVER w AS previous, running_tokens - lag(running_tokens, 1, 0::bigint) OVER w AS added
-    FROM turnfold.turns WHERE {within("conversation_id")} WINDOW w AS (PARTITION BY conversation_id ORDER BY seq)
+    FROM turnfold.turns WHERE {within("conversation_id")} WINDOW w
+        AS (PARTITION BY conversation_id ORDER BY seq)
 ), counted AS (
     SELECT id, max(seq) AS last_seq, max(seq) FILTER (WHERE role = 'user') AS last_user_seq,
         coalesce(min(seq) FILTER (WHERE role <> 'system') - 1, max(seq)) AS leading_turns
     FROM t GROUP BY id
 ), s AS (
-    SELECT conversation_id AS id, number, generation, parent, first_seq, last_seq, through, start_after, reach,
+    SELECT conversation_id AS id, number, generation, parent, first_seq, last_seq, through, start_after,
+        reach,
         resume_seq, held, settled_seq, settled_tokens, text IS NOT NULL AS has_text,
         lag(number) OVER w AS previous, lead(number) OVER w IS NULL AS newest,
         lag(through, 1, 0) OVER w AS was_through, lag(start_after, 1, 0) OVER w AS was_start_after,
@@ -39,7 +41,8 @@ WITH c AS (
 """
 
 _TURNS = (
-    """SELECT id, concat('turn ', previous + 1, ' is missing; the next is ', seq) FROM t WHERE seq <> previous + 1""",
+    """SELECT id, concat('turn ', previous + 1, ' is missing; the next is ', seq) FROM t
+    WHERE seq <> previous + 1""",
     """SELECT id, concat('the turns end at ', coalesce(n.last_seq, 0), ', but last_seq is ', c.last_seq)
     FROM c LEFT JOIN counted n USING (id) WHERE c.last_seq <> coalesce(n.last_seq, 0)""",
 )
@@ -75,8 +78,10 @@ _CHAIN = (
     ),
     """SELECT id, concat('summary ', number, ' is of generation ', h.generation, ', which has not begun')
     FROM c JOIN heads h USING (id) WHERE h.generation > greatest(c.generation, c.draft_generation)""",
-    """SELECT id, 'the rebuild''s generation is not newer than the current one' FROM c WHERE draft_generation <= generation""",
-    """SELECT id, concat('summary ', number, ' follows ', previous, ', but its parent is ', coalesce(parent::text, 'unset'))
+    """SELECT id, 'draft_generation is not newer than generation' FROM c
+    WHERE draft_generation <= generation""",
+    """SELECT id, concat('summary ', number, ' follows ', previous,
+        ', but its parent is ', coalesce(parent::text, 'unset'))
     FROM s WHERE previous IS NOT NULL AND parent IS DISTINCT FROM previous""",
     # The oldest that is left may have a pruned parent, but not one in another chain.
     """SELECT id, concat('summary ', number, ' has the parent ', parent, ', which is not of its chain')
@@ -85,18 +90,22 @@ _CHAIN = (
     ))""",
 )
 _COVERAGE = (
-    """SELECT id, concat('summary ', number, ' took turns ', first_seq, ' to ', last_seq, ' and covers up to ', through,
+    """SELECT id, concat('summary ', number, ' took turns ', first_seq, ' to ', last_seq,
+        ' and covers up to ', through,
         ', but its parent covers up to ', was_through)
     FROM s WHERE parent IS NOT DISTINCT FROM previous AND (
         through < was_through OR start_after < was_start_after OR reach < was_reach
         OR first_seq NOT IN (was_through + 1, was_start_after + 1)
         OR (through > was_through AND (first_seq <> was_through + 1 OR last_seq < through))
     )""",
-    """SELECT id, concat('summary ', number, ' has marks out of order: through ', through, ', start_after ', start_after,
+    """SELECT id, concat('summary ', number, ' has marks out of order: through ', through,
+        ', start_after ', start_after,
         ', reach ', reach, ', resume_seq ' || resume_seq, ', last turn ', c.last_seq)
     FROM s JOIN c USING (id)
-    WHERE through < 0 OR through > start_after OR start_after > reach OR reach > c.last_seq OR resume_seq <= through""",
-    """SELECT id, concat('summary ', number, ' covers turns but has no text') FROM s WHERE through > 0 AND NOT has_text""",
+    WHERE through < 0 OR through > start_after OR start_after > reach OR reach > c.last_seq
+        OR resume_seq <= through""",
+    """SELECT id, concat('summary ', number, ' covers turns but has no text') FROM s
+    WHERE through > 0 AND NOT has_text""",
     """SELECT id, concat('summary ', number, ' does not hold the pinned turn ', seq)
     FROM heads JOIN t USING (id) WHERE pinned AND seq <= start_after AND seq <> ALL (held)""",
 )
@@ -106,18 +115,22 @@ _FACTS = (
     """SELECT id, concat('a fact of turn ', seq, ' comes from a summary that its chain does not have')
     FROM f JOIN c USING (id) WHERE f.generation > greatest(c.generation, draft_generation)
         OR greatest(f.summary, replaced_in) > CASE f.generation
-            WHEN c.generation THEN coalesce(c.summary, 0) WHEN draft_generation THEN coalesce(draft_summary, 0) END""",
-    """SELECT id, concat('a fact is left of the redacted turn ', seq) FROM f JOIN t USING (id, seq) WHERE redacted""",
+            WHEN c.generation THEN coalesce(c.summary, 0) WHEN draft_generation THEN coalesce(draft_summary,
+            0) END""",
+    """SELECT id, concat('a fact is left of the redacted turn ', seq) FROM f JOIN t USING (id, seq)
+    WHERE redacted""",
 )
 _INDEX = (
     """SELECT id, concat('the index ends at turn ', indexed, ', past the last, which is ', last_seq)
     FROM c WHERE indexed > last_seq""",
-    """SELECT c.id, concat('the index ends at turn ', indexed, ', but the turns up to ', start_after, ' are folded')
+    """SELECT c.id, concat('the index ends at turn ', indexed, ', but the turns up to ', start_after,
+        ' are folded')
     FROM c JOIN s ON s.id = c.id AND s.number = c.summary WHERE indexed < start_after""",
     """SELECT id, concat('the index ends at turn ', indexed, ', but lacks some before it') FROM c
-    WHERE indexed * 6::bigint <> (SELECT sum(length(records)) FROM turnfold.index_outlines WHERE conversation_id = id)""",
+    WHERE indexed * 6::bigint <> (SELECT sum(length(records)) FROM turnfold.index_outlines
+    WHERE conversation_id = id)""",
     *(
-        f"""SELECT id, concat('{table} holds terms of a turn past the index''s end, which is ', indexed) FROM c
+        f"""SELECT id, concat('{table} holds terms past the end of the index, turn ', indexed) FROM c
         WHERE (
             SELECT bool_or(substr({column}, length({column}) - 3) >= int4send((indexed + 1) * 4))
             FROM turnfold.{table} WHERE conversation_id = id
@@ -130,10 +143,12 @@ _SCHEDULE = (
     WHERE num_nonnulls(due_at, sweep_at) < 2
         AND (parked OR num_nonnulls(due_at, sweep_at, lease, requested_seq, draft_generation) > 0)""",
     """SELECT id, 'its lease has no end' FROM c WHERE lease IS NOT NULL AND lease_until IS NULL""",
-    """SELECT id, 'its policy is not stored' FROM c WHERE policy NOT IN (SELECT name FROM turnfold.policies)""",
+    """SELECT id, 'its policy is not stored' FROM c WHERE policy NOT IN (SELECT name
+    FROM turnfold.policies)""",
 )
 _ORPHANS = tuple(
-    f"""SELECT conversation_id, '{table} has rows for it, but there is no such conversation' FROM turnfold.{table}
+    f"""SELECT conversation_id, '{table} has rows for it, but there is no such conversation'
+    FROM turnfold.{table}
     WHERE {within("conversation_id")} AND conversation_id NOT IN (SELECT id FROM c)"""
     for table in _OWNED_TABLES
 )

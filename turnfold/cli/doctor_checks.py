@@ -1,0 +1,226 @@
+"""What `turnfold doctor` checks. Each failure names its fix, and no finding quotes a password or a key."""
+
+import io
+import os
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+
+from turnfold.cli.operating import counted, duration
+from turnfold.errors import InvalidPolicy, InvalidSettings, ModelError, TurnfoldError
+from turnfold.plugins import load_plugins
+from turnfold.settings import Settings, variable
+from turnfold.storage import policies, status
+from turnfold.storage.broker import Broker, BrokerUnavailable
+from turnfold.storage.database import Database
+from turnfold.storage.status import Record
+from turnfold.summarizers.configured import configured_endpoint
+from turnfold.textfile import decode_text
+
+PROBE_SECONDS = 3.0
+_PROBE = "turnfold-doctor"  # a task for a conversation that is not due does nothing
+_CALL_SECONDS = 30
+_CALL_TRIES = 6  # an endpoint may refuse one parameter after another
+_LONG_WAIT = 300
+_REDIS_FIXES = {
+    "AuthenticationError": "refused the password. Check the one in TURNFOLD_REDIS_URL.",
+    "NoPermissionError": "does not let this user read the queue. Check its ACL.",
+    "ResponseError": "refused a command. Check TURNFOLD_QUEUE, and the number in TURNFOLD_REDIS_URL.",
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    result: Literal["ok", "warn", "fail", "skip"]
+    detail: str
+
+
+def examine(database_url: str | None, redis_url: str | None, *, call_model: bool) -> Iterator[Finding]:
+    try:
+        settings = Settings.load(database_url=database_url, redis_url=redis_url)
+        load_plugins(settings.plugins)
+    except TurnfoldError as error:
+        yield Finding("settings", "fail", str(error))
+        return
+    yield _settings()
+    activity = yield from _storage(settings)
+    yield (redis := _redis(settings))
+    if activity is None:
+        yield Finding("workers", "skip", "needs the database")
+    else:
+        yield _workers(activity, settings if redis.result == "ok" else None)
+        yield _folds(activity)
+    yield _model(settings, activity["workers"] if activity else [], call_model)
+
+
+def _settings() -> Finding:
+    names, dotenv = set(os.environ), Path(".env")
+    if dotenv.is_file():
+        names |= set(dotenv_values(stream=io.StringIO(decode_text(dotenv.read_bytes(), ".env"))))
+    known = [variable(field.name) for field in fields(Settings)]
+    slips = [
+        f"{name} is not a setting; did you mean {near[0]}?"
+        for name in sorted(names.difference(known))
+        if name.upper().startswith(("TURNFOLD", "OPENAI_"))
+        and (near := get_close_matches(name.upper(), known, n=1, cutoff=0.85))
+    ]
+    if slips:
+        return Finding("settings", "warn", " ".join(slips))
+    return Finding("settings", "ok", f"read from the environment{' and .env' if dotenv.is_file() else ''}")
+
+
+def _storage(settings: Settings) -> Generator[Finding, None, Record | None]:
+    """Returns what the pool is doing, if the database can say."""
+    check = "database"
+    try:
+        with closing(Database(settings)) as database:
+            server = database.run(status.server())
+            about = f"Postgres {server['version']}, database {server['name']}"
+            if server["read_only"]:
+                yield Finding(
+                    check, "fail", f"{about}, is read-only. Point TURNFOLD_DATABASE_URL at the primary."
+                )
+            else:
+                yield Finding(check, "ok", about)
+            check = "schema"
+            yield (schema := _schema(database.run(status.revision())))
+            if schema.result == "fail":
+                return None
+            activity = database.run(status.activity())
+            check = "policies"
+            yield _policies(database)
+            return activity
+    except TurnfoldError as error:
+        yield Finding(check, "fail", str(error))
+        return None
+
+
+def _schema(revision: str | None) -> Finding:
+    if revision is None:
+        return Finding("schema", "fail", "the database is not migrated. Run `turnfold migrate`.")
+    try:
+        from turnfold.migrations.runner import latest_revision
+    except ModuleNotFoundError:
+        return Finding("schema", "skip", f"at revision {revision}; comparing it needs the worker extra")
+    if revision == (latest := latest_revision()):
+        return Finding("schema", "ok", f"at revision {revision}, the latest")
+    fix = "Run `turnfold migrate`." if revision < latest else "Upgrade Turnfold here."
+    return Finding(
+        "schema", "fail", f"the database is at revision {revision}, and this release at {latest}. {fix}"
+    )
+
+
+def _policies(database: Database) -> Finding:
+    stored = database.run(policies.read_all())
+    for policy in stored.values():
+        try:
+            policy.check_registered()
+        except InvalidPolicy as error:
+            return Finding("policies", "warn", f"{policy.name!r} cannot run with the settings here: {error}")
+    return Finding("policies", "ok", f"{len(stored):,} stored, and all their steps are registered")
+
+
+def _redis(settings: Settings) -> Finding:
+    try:
+        url = urlsplit(settings.require("redis_url"))
+        place = f"Redis at {url.hostname}:{url.port or 6379}"
+        with closing(Broker(settings)) as broker:
+            return Finding("redis", "ok", f"{place}, {counted(broker.length(), 'message')} queued")
+    except InvalidSettings as error:
+        return Finding("redis", "fail", str(error))
+    except (ValueError, TypeError):
+        fix = "Percent-encode special characters in the password, and check its parameters."
+        return Finding("redis", "fail", f"TURNFOLD_REDIS_URL cannot be parsed. {fix}")
+    except BrokerUnavailable as error:
+        usual = "cannot be reached. Check that it is running, and TURNFOLD_REDIS_URL."
+        return Finding("redis", "fail", f"{place} {_REDIS_FIXES.get(str(error), usual)}")
+
+
+def _workers(activity: Record, settings: Settings | None) -> Finding:
+    """A heartbeat shows that a worker has the same database; only a task shows that it has the same queue."""
+    if not (workers := activity["workers"]):
+        return Finding("workers", "fail", "none is running. Start `turnfold worker` with the same database.")
+    slots = sum(worker["concurrency"] for worker in workers)
+    about = f"{len(workers):,} running, with {counted(slots, 'slot')}"
+    if settings is None:
+        return Finding("workers", "warn", f"{about}; whether they take tasks is unknown without Redis")
+    if _is_consumed(settings):
+        return Finding("workers", "ok", f"{about}; a test task was taken")
+    if activity["backlog"]["running"] >= slots:
+        return Finding("workers", "warn", f"{about}, all busy. Add workers, or raise TURNFOLD_CONCURRENCY.")
+    return Finding(
+        "workers",
+        "fail",
+        f"{about}, but none took a test task within {PROBE_SECONDS:g} s. "
+        "Check their logs, and that they have the same TURNFOLD_REDIS_URL and TURNFOLD_QUEUE.",
+    )
+
+
+def _is_consumed(settings: Settings) -> bool:
+    deadline = time.monotonic() + PROBE_SECONDS
+    with closing(Broker(settings)) as broker, suppress(BrokerUnavailable):
+        broker.publish([_PROBE])
+        while time.monotonic() < deadline:
+            if _PROBE not in broker.waiting(1000):
+                return True
+            time.sleep(0.05)
+    return False
+
+
+def _folds(activity: Record) -> Finding:
+    backlog, provider = activity["backlog"], activity["provider"]
+    if provider["failing"]:
+        return Finding("folds", "fail", f"the workers' model calls fail: {provider['error']}")
+    if backlog["parked"]:
+        parked = counted(backlog["parked"], "conversation")
+        return Finding(
+            "folds",
+            "warn",
+            f"{parked} parked. `turnfold status` gives the causes; then `turnfold retry --all`.",
+        )
+    due = f"{backlog['due']:,} due"
+    if (wait := backlog["oldest_wait_seconds"]) > _LONG_WAIT:
+        return Finding("folds", "warn", f"{due}, the oldest for {duration(wait)}. See `turnfold status`.")
+    return Finding("folds", "ok", f"{due}, none parked")
+
+
+def _model(settings: Settings, workers: list[Record], call: bool) -> Finding:
+    try:
+        endpoint = configured_endpoint(
+            replace(settings, call_seconds=min(settings.call_seconds, _CALL_SECONDS))
+        )
+    except InvalidSettings as error:
+        # A web backend needs neither a key nor the SDK.
+        absent = not (settings.openai_api_key or settings.openai_base_url) or find_spec("openai") is None
+        if workers and absent:
+            models = ", ".join(sorted({worker["model"] for worker in workers}))
+            return Finding("model", "skip", f"none is set up here; the workers use {models}")
+        return Finding("model", "fail", str(error))
+    if endpoint is None:
+        return Finding("model", "ok", "the local summarizer, which calls no model")
+    with closing(endpoint):
+        if not call:
+            return Finding("model", "skip", f"{endpoint.name} was not called")
+        for _ in range(_CALL_TRIES):
+            started = time.monotonic()
+            try:
+                endpoint.complete([{"role": "user", "content": "Reply with the word OK."}], max_tokens=64)
+                return Finding(
+                    "model", "ok", f"{endpoint.name} answered in {duration(time.monotonic() - started)}"
+                )
+            except ModelError as error:
+                failure = error
+                if error.kind not in ("adapted", "cut_off"):
+                    break
+        # A model that runs into the cap has at least answered.
+        return Finding(
+            "model", "warn" if failure.kind in ("cut_off", "rate_limited") else "fail", str(failure)
+        )

@@ -1,0 +1,205 @@
+"""`turnfold policy explain`"""
+
+from dataclasses import asdict
+
+import click
+
+from turnfold.cli.operating import (
+    connected,
+    counted,
+    duration,
+    echo_json,
+    heading,
+    json_option,
+    table,
+    unknown_conversation,
+)
+from turnfold.cli.terminal import console, database_url_option, inert
+from turnfold.errors import BudgetExceeded
+from turnfold.plugins import load_plugins
+from turnfold.policy import engine
+from turnfold.policy.assemble import _without_old_thinking, assemble
+from turnfold.policy.definition import stored_policy
+from turnfold.policy.fold import plan
+from turnfold.policy.goals import Fit
+from turnfold.settings import DEFAULT_MODEL, LOCAL_MODEL, Settings
+from turnfold.storage import folds, inspection, status
+from turnfold.storage.statement import Program
+from turnfold.storage.status import Record
+from turnfold.storage.views import read_view
+
+
+@click.command("explain")
+@click.argument("id")
+@click.option(
+    "--max-tokens", type=click.IntRange(0), metavar="N", help="Also explain a read with this budget."
+)
+@json_option
+@database_url_option
+def explain(id: str, max_tokens: int | None, as_json: bool, database_url: str | None) -> None:
+    """Show what a conversation's policy would do next, and why.
+
+    A dry run: it calls no model, takes no lease and stores nothing.
+    """
+    with connected(database_url, [id]) as (settings, database):
+        load_plugins(settings.plugins)
+        lease = database.run(inspection.peek(id))
+        if lease is None:
+            raise unknown_conversation(id)
+        pool = database.run(_pool(lease, settings))
+        explained = {
+            "conversation": id,
+            "policy": stored_policy(lease.definition).name,
+            "pool": pool,
+            "fold": database.run(_next_fold(lease, pool, settings)),
+            "read": database.run(_read(id, max_tokens, settings)),
+        }
+    if as_json:
+        echo_json(explained)
+    else:
+        _print(explained)
+
+
+def _pool(lease: folds.Lease, settings: Settings) -> Program[Record]:
+    """As the newest worker is set up, or else as one started here would be."""
+    workers = yield from status.workers()
+    model, limit = settings.model or DEFAULT_MODEL, settings.calls_per_minute
+    if workers:
+        model, limit = workers[-1]["model"], workers[-1]["calls_per_minute"]
+    used = (yield from status.provider())["quota_used"]
+    return {
+        "workers": len(workers),
+        "model": model,
+        "calls_per_minute": limit,
+        "calls_left": None if limit is None else max(0, limit - used),
+        "paused_seconds": lease.pool_paused,
+    }
+
+
+def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[Record]:
+    policy = stored_policy(lease.definition)
+    quota = policy.max_calls_per_fold
+    if pool["model"] == LOCAL_MODEL:
+        policy = policy.with_local_summarizer()
+    elif pool["paused_seconds"]:
+        quota = 0
+    elif pool["calls_left"] is not None:
+        quota = min(quota, pool["calls_left"])
+    over = lease.open_turns > policy.threshold or lease.open_tokens > policy.token_threshold
+    fold: Record = {
+        "due": over or lease.requested,
+        "requested": lease.requested,
+        "parked": lease.parked,
+        "turns": lease.open_turns,
+        "threshold": policy.threshold,
+        "tokens": lease.open_tokens,
+        "token_threshold": policy.token_threshold,
+        "range": None,
+        "decision": None,
+    }
+    if planned := plan((yield from folds.read_backlog(lease, policy, settings.model_window))):
+        view, goal = planned
+        decision = engine.explain(view, goal, engine.Means(quota=quota, step_seconds=settings.step_seconds))
+        first = goal.source[0][0].seq if goal.source else lease.summary.start_after + 1
+        fold |= {"range": [first, goal.cut], "decision": asdict(decision)}
+    return fold
+
+
+def _read(id: str, max_tokens: int | None, settings: Settings) -> Program[Record | None]:
+    found = yield from read_view(id)
+    if found is None or (budget := found.policy.max_tokens if max_tokens is None else max_tokens) is None:
+        return None
+    view, policy, means = found.view, found.policy, engine.Means(step_seconds=settings.step_seconds)
+    if policy.drop_old_thinking and view.summary.seen_seq:
+        view = _without_old_thinking(view, view.summary.seen_seq, means.count)
+    read: Record = {"budget": budget, "tokens": view.tokens, "decision": None, "result": None, "error": None}
+    if view.tokens > budget:
+        read["decision"] = asdict(engine.explain(view, Fit(policy, budget), means))
+    try:
+        # A read calls no model and stores nothing, so its real result can be given.
+        context = assemble(found.view, policy, budget, means)
+    except BudgetExceeded as error:
+        return read | {"error": str(error)}
+    report = context.report
+    turns = {name: len(getattr(report, name)) for name in ("cleared", "shortened", "left_out")}
+    return read | {"result": {"tokens": context.tokens, "steps": list(report.steps), **turns}}
+
+
+def _print(explained: Record) -> None:
+    out = console()
+    pool, fold, read = explained["pool"], explained["fold"], explained["read"]
+    out.print(f"{inert(explained['conversation'])} follows the policy {inert(explained['policy'])}")
+
+    state = (
+        "parked" if fold["parked"] else "due" if fold["due"] else "not due; this is what compact() would do"
+    )
+    out.print(heading("Next fold", state))
+    lines = [
+        (
+            "unfolded",
+            f"{counted(fold['turns'], 'turn')} (threshold {fold['threshold']:,}), "
+            f"{counted(fold['tokens'], 'token')} (threshold {fold['token_threshold']:,})",
+        ),
+        (
+            "range",
+            "turns {:,} to {:,}".format(*fold["range"]) if fold["range"] else "none: every turn is kept",
+        ),
+        ("pool", _describe_pool(pool)),
+    ]
+    _print_decision(lines, fold["decision"])
+    if read is None:
+        return
+
+    out.print(heading("Read", f"{read['tokens']:,} tokens into a budget of {read['budget']:,}"))
+    outcome = f"BudgetExceeded: {read['error']}"
+    if result := read["result"]:
+        changes = [
+            f"{counted(result[name], 'turn')} {name.replace('_', ' ')}"
+            for name in ("cleared", "shortened", "left_out")
+            if result[name]
+        ]
+        how = f"after {', '.join(result['steps'])}" if result["steps"] else "with no step needed"
+        outcome = "; ".join([f"{result['tokens']:,} tokens {how}", *changes])
+    _print_decision([("result", outcome)], read["decision"])
+
+
+def _describe_pool(pool: Record) -> str:
+    calls = "no limit on calls"
+    if pool["paused_seconds"]:
+        calls = f"paused for {duration(pool['paused_seconds'])}"
+    elif pool["calls_left"] is not None:
+        calls = f"{pool['calls_left']:,} of {counted(pool['calls_per_minute'], 'call')} left this minute"
+    workers = counted(pool["workers"], "worker") if pool["workers"] else "no worker; by the settings here"
+    return f"{workers}, model {pool['model']}, {calls}"
+
+
+def _print_decision(lines: list[tuple[str, str]], decision: Record | None) -> None:
+    out, about = console(), table("", "", header=False)
+    if decision:
+        reserve = f", {decision['reserve']} of them reserved" if decision["reserve"] else ""
+        lines += [
+            (
+                "selection",
+                f"{decision['mode']}, with a quota of {counted(decision['quota'], 'call')}{reserve}",
+            ),
+            ("choice", ", then ".join(decision["chosen"]) or "nothing"),
+            *([("why", decision["note"])] if decision["note"] else []),
+        ]
+    for label, text in lines:
+        about.add_row(label, inert(text), style="bold" if label == "choice" else None)
+    out.print(about)
+    if not (decision and decision["candidates"]):
+        return
+    rows = table("step", "kind", ">calls", ">loss ratio", "meets target", "")
+    for each in decision["candidates"]:
+        chosen = each["id"] in decision["chosen"]
+        rows.add_row(
+            inert(each["id"]),
+            each["kind"],
+            str(each["max_calls"]),
+            "" if each["loss_ratio"] is None else f"{each['loss_ratio']:.2f}",
+            {None: "", True: "yes", False: "no"}[each["meets_target"]],
+            "chosen" if chosen else f"excluded: {each['excluded']}" if each["excluded"] else "",
+            style="green" if chosen else "yellow" if each["excluded"] else None,
+        )
+    out.print("", rows)

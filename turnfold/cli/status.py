@@ -1,0 +1,177 @@
+"""`turnfold status`"""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import click
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from turnfold.cli.operating import connected, counted, duration, echo_json, heading, json_option, table
+from turnfold.cli.terminal import console, database_url_option, inert, redis_url_option
+from turnfold.errors import NotMigrated, StorageUnavailable
+from turnfold.settings import Settings
+from turnfold.storage import status
+from turnfold.storage.broker import Broker, BrokerUnavailable
+from turnfold.storage.database import Database
+from turnfold.storage.status import Record
+
+_REST = (
+    20  # the totals read every conversation, so a watch spends only this small a share of its time on them
+)
+
+
+@click.command("status")
+@click.option("--watch", is_flag=True, help="Refresh until Ctrl-C. With --json, print a line each time.")
+@click.option(
+    "--interval", type=click.FloatRange(0.1, 86400), default=2, metavar="SECONDS", help="Default: 2."
+)
+@json_option
+@database_url_option
+@redis_url_option
+def command(
+    watch: bool, interval: float, as_json: bool, database_url: str | None, redis_url: str | None
+) -> None:
+    """Show the backlog, the workers, running and failing folds, and the tokens spent and saved."""
+    with connected(database_url) as (settings, database):
+        readings = _readings(database, replace(settings, redis_url=redis_url or settings.redis_url), interval)
+        if not watch:
+            reading = next(readings)
+            echo_json(reading) if as_json else console().print(_render(reading))
+            return
+        with suppress(KeyboardInterrupt):
+            if as_json or not console().is_terminal:
+                for reading in readings:
+                    echo_json(reading, indent=None) if as_json else console().print(_render(reading), "")
+            with Live(console=console(), auto_refresh=False) as live:
+                for reading in readings:
+                    live.update(_render(reading), refresh=True)
+
+
+def _readings(database: Database, settings: Settings, interval: float) -> Iterator[Record]:
+    """Once it has had one reading, it outlasts an outage."""
+    totals: Record = {}
+    stale_at = 0.0
+    while True:
+        reading: Record = {"time": datetime.now(UTC)}
+        try:
+            if (started := time.monotonic()) >= stale_at:
+                totals = database.run(status.totals())
+                stale_at = started + _REST * (time.monotonic() - started)
+            reading |= {**database.run(status.activity()), "queue": _queue(settings), "totals": totals}
+        except StorageUnavailable as error:
+            if not totals or isinstance(error, NotMigrated):
+                raise
+            reading["error"] = str(error)
+        yield reading
+        time.sleep(interval)
+
+
+def _queue(settings: Settings) -> Record | None:
+    if not settings.redis_url:
+        return None
+    try:
+        with closing(Broker(settings)) as broker:
+            return {"reachable": True, "messages": broker.length()}
+    except (BrokerUnavailable, ValueError):
+        return {"reachable": False, "messages": None}
+
+
+def _render(reading: Record) -> Group:
+    title = Text.assemble(("Turnfold", "bold"), (f"  {reading['time']:%Y-%m-%d %H:%M:%S} UTC", "dim"))
+    if "error" in reading:
+        return Group(title, Text(f"\n  {inert(reading['error'])}", "red"))
+    backlog = reading["backlog"]
+    parts: list[RenderableType] = [title, _overview(reading)]
+    if reading["workers"]:
+        rows = table("name", "model", ">folding", ">calls/min", ">up")
+        for each in reading["workers"]:
+            limit = "any" if each["calls_per_minute"] is None else f"{each['calls_per_minute']:,}"
+            busy = f"{each['running']} of {each['concurrency']}"
+            rows.add_row(
+                inert(each["name"]), inert(each["model"]), busy, limit, duration(each["uptime_seconds"])
+            )
+        parts += [heading("Workers"), rows]
+    if running := reading["running"]:
+        rows = table("conversation", "worker", ">unfolded turns", ">due for")
+        for each in running:
+            names = (inert(each["conversation"]), inert(each["worker"]))
+            rows.add_row(*names, f"{each['unfolded_turns']:,}", duration(each["due_seconds"]))
+        more = (
+            f"the oldest {len(running)} of {backlog['running']:,}"
+            if backlog["running"] > len(running)
+            else ""
+        )
+        parts += [heading("Running", more), rows]
+    if reading["errors"]:
+        parts += [heading("Recent errors", "`turnfold retry` tries again now"), _errors(reading["errors"])]
+    return Group(*parts)
+
+
+def _overview(reading: Record) -> RenderableType:
+    backlog, totals, provider, queue = (reading[key] for key in ("backlog", "totals", "provider", "queue"))
+    rows = table("", "", header=False)
+
+    def add(label: str, text: str, style: str = "") -> None:
+        rows.add_row(Text(label, "dim"), Text(inert(text), style))
+
+    if backlog["due"]:
+        states = [
+            f"{backlog[key]:,} {key.replace('_', ' ')}"
+            for key in ("running", "backing_off", "rebuilding")
+            if backlog[key]
+        ]
+        due = f"{counted(backlog['due'], 'conversation')}, {counted(backlog['unfolded_turns'], 'turn')}"
+        add("backlog", f"{due} ({', '.join(states)})" if states else due)
+        add("oldest wait", duration(backlog["oldest_wait_seconds"]))
+    else:
+        add("backlog", "none", "green")
+    if backlog["parked"]:
+        add("parked", counted(backlog["parked"], "conversation"), "red")
+    if workers := reading["workers"]:
+        add(
+            "workers",
+            f"{len(workers)}, with {counted(sum(w['concurrency'] for w in workers), 'slot')}",
+            "green",
+        )
+    else:
+        add("workers", "none; start `turnfold worker`", "red")
+    if provider["failing"]:
+        pause = f" Next try in {duration(provider['paused_seconds'])}." if provider["paused_seconds"] else ""
+        add("provider", f"failing ({provider['error_kind']}): {provider['error']}{pause}", "red")
+    if provider["quota_used"]:
+        add("quota", f"{counted(provider['quota_used'], 'call')} in the last minute")
+    if queue and queue["reachable"]:
+        add("queue", counted(queue["messages"], "message"))
+    elif queue:
+        add("queue", "Redis cannot be reached; see `turnfold doctor`", "red")
+    add(
+        "stored",
+        f"{counted(totals['conversations'], 'conversation')} ({totals['summarized']:,} summarized), "
+        f"{counted(totals['turns'], 'turn')}",
+    )
+    add(
+        "tokens spent",
+        f"{totals['prompt_tokens']:,} in, {totals['completion_tokens']:,} out, "
+        f"in {counted(totals['calls'], 'call')}",
+    )
+    share = f" ({totals['saved_tokens'] / totals['history_tokens']:.0%})" if totals["history_tokens"] else ""
+    add("tokens saved", f"{totals['saved_tokens']:,}{share} on one read of every conversation")
+    return rows
+
+
+def _errors(errors: list[Record]) -> RenderableType:
+    rows = table("conversation", "state", "error")
+    for each in errors:
+        state = "parked" if each["parked"] else "waiting" if each["kind"] == "quota" else "retrying"
+        when = f"next try in {duration(each['retry_seconds'])}" if each["retry_seconds"] else "next try now"
+        if each["failed_seconds_ago"] is not None:
+            ago = duration(each["failed_seconds_ago"])
+            when = f"{counted(each['attempts'], 'failure')}, the last {ago} ago; {when}"
+        error = Text.assemble(inert(f"{each['kind']}: {each['error']}"), (f"\n{when}", "dim"))
+        rows.add_row(inert(each["conversation"]), Text(state, "red" if each["parked"] else "yellow"), error)
+    return rows
