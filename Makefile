@@ -38,6 +38,7 @@ bench: .venv-bench/.installed
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv/.installed-%: pyproject.toml constraints.txt | .venv/bin/pip
+	@echo "Installing into .venv. The first time takes a minute."
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 

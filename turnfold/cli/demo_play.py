@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 from rich.console import Console
+from rich.table import Column, Table
 from rich.text import Text
 
 from turnfold.cli.demo_sample import Planted
@@ -71,13 +72,13 @@ class Folds:
             self._failures.clear()
             self._line(
                 at_turn,
-                (f"fold {len(self.seen)}".ljust(12), "bold green"),
+                (f"fold {len(self.seen)}", "bold green"),
                 f"turns {fold.first_seq}-{fold.last_seq} by {inert(fold.step)} "
-                f"in {fold.seconds * 1000:,.0f} ms: {fold.tokens} tokens with facts",
+                f"in {fold.seconds * 1000:,.0f} ms; summary + facts = {fold.tokens} tokens",
             )
         if due and error and failed_at not in self._failures:
             self._failures.add(failed_at)
-            self._line(at_turn, ("not stored".ljust(12), "bold yellow"), inert(error))
+            self._line(at_turn, ("not stored", "bold yellow"), inert(error))
         if due and error and (hopeless or len(self._failures) >= _GIVE_UP_AFTER):
             raise TurnfoldError(
                 f"The demo gave up on the model: {error} To run without one, set TURNFOLD_MODEL=local."
@@ -87,7 +88,7 @@ class Folds:
         return bool(due)
 
     def show_planted(self, fact: Planted, turn: Turn) -> None:
-        self._line(turn.seq, (fact.label.lower().ljust(12), "bold cyan"), plain_text(turn.message))
+        self._line(turn.seq, (fact.label.lower(), "bold cyan"), plain_text(turn.message))
 
     def carried_facts(self) -> list[dict[str, Any]]:
         return [fact for (facts,) in self._rows(_FACTS) for fact in facts]
@@ -95,8 +96,10 @@ class Folds:
     def _rows(self, query: str, *more: object) -> list[Any]:
         return self._connection.execute(query, (self.id, *more)).fetchall()
 
-    def _line(self, at_turn: int, *parts: str | tuple[str, str]) -> None:
-        self._out.print(Text.assemble((f"turn {at_turn:<4}", "dim"), *parts), soft_wrap=True)
+    def _line(self, at_turn: int, label: tuple[str, str], text: str) -> None:
+        row = Table.grid(Column(width=10), Column(width=12), Column(overflow="fold"))
+        row.add_row(Text(f"turn {at_turn}", "dim"), Text(label[0], label[1]), Text(text))
+        self._out.print(row)
 
 
 def play(
