@@ -9,6 +9,8 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 from celery.concurrency.thread import TaskPool
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
 
 from turnfold.errors import InvalidSettings, NotMigrated, StorageUnavailable, TurnfoldError
 from turnfold.messages.checks import check_id
@@ -18,6 +20,9 @@ from turnfold.worker import logs, metrics
 from turnfold.worker.fold import fold
 from turnfold.worker.runtime import Runtime
 
+_FIRST_RECONNECT_SECONDS = 0.25
+_HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
+
 # Not current, and its task not shared, or this app would take over from a host application's own.
 app = Celery("turnfold", set_as_current=False)
 
@@ -25,6 +30,26 @@ app = Celery("turnfold", set_as_current=False)
 class _Process:
     settings: Settings | None = None  # given to `run`; otherwise they come from the environment
     runtime: Runtime | None = None
+
+
+class _Consumer(Consumer):  # type: ignore[misc]
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own waits grow to 30 s, for which folds would stand still after Redis is back."""
+
+        def failed(error: Exception, wait: float) -> None:
+            if wait == _FIRST_RECONNECT_SECONDS:
+                advice = "Check that it is running, and TURNFOLD_REDIS_URL."
+                message = f"Redis cannot be reached ({type(error).__name__}). {advice}"
+                logs.event("redis_unavailable", logging.ERROR, error=message)
+
+        conn.ensure_connection(
+            failed,
+            interval_start=_FIRST_RECONNECT_SECONDS,
+            interval_step=_FIRST_RECONNECT_SECONDS,
+            interval_max=2,
+            callback=maybe_shutdown,
+        )
+        return super().ensure_connected(conn)
 
 
 def _configuration() -> dict[str, Any]:
@@ -45,10 +70,11 @@ def _configuration() -> dict[str, Any]:
         "accept_content": ["json"],
         "task_default_queue": settings.queue,
         "task_ignore_result": True,
-        # With a prefetch of 1, late acks mean that a busy worker holds no message that an idle one could take.
+        # With a prefetch of 1, late acks keep a busy worker from holding what an idle one could take.
         "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
         "worker_pool": "threads",
+        "worker_consumer": _Consumer,
         "worker_concurrency": settings.concurrency,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
         "worker_enable_prefetch_count_reduction": False,
@@ -123,8 +149,11 @@ def _shutting_down(**_: Any) -> None:
 
     def give_up() -> None:
         handed_back = len(runtime.leases)
-        runtime.stop()
-        logs.event("worker_stopped", handed_back=handed_back)
+        # If Postgres does not answer, the leases are left to lapse.
+        stop = threading.Thread(target=runtime.stop, daemon=True)
+        stop.start()
+        stop.join(_HAND_BACK_SECONDS)
+        logs.event("worker_stopped", handed_back=0 if stop.is_alive() else handed_back)
         os._exit(0)  # threads that wait on a model cannot be interrupted
 
     timer = threading.Timer(runtime.settings.shutdown_seconds, give_up)

@@ -39,4 +39,4 @@ class Leases:
     def hand_back_all(self) -> None:
         with contextlib.suppress(StorageUnavailable):
             for lease in list(self._held.values()):
-                self._upkeep.run(folds.hand_back(lease, Setback(), Spent()))
+                self._upkeep.run(folds.hand_back(lease, Setback(parked=lease.parked), Spent()))

@@ -1,4 +1,4 @@
-"""The model as a fold gets it: each call is paid from the pool's quota, and reports on the provider's health."""
+"""The model as a fold gets it: each call is paid from the pool's quota, and tells how the provider is."""
 
 import logging
 import random
@@ -36,13 +36,15 @@ class Provider:
     def take_call(self, lease: Lease) -> None:
         if self._settings.calls_per_minute is not None or lease.pool_pauses:
             probe_seconds = min(5 * self._settings.retry_seconds, self._settings.call_seconds)
-            if self._database.run(pool.take_call(self._settings.calls_per_minute, probe_seconds)):
+            if self._database.run(
+                pool.take_call(self._settings.calls_per_minute, probe_seconds, lease.attempts)
+            ):
                 raise QuotaExceeded("the pool has no call to give now.")
 
-    def note(self, lease: Lease, error: ModelError | None) -> None:
+    def note(self, lease: Lease, error: ModelError | None, seconds: float) -> None:
         try:
             if error is None or error.kind not in retries.PROVIDER_KINDS:
-                self._note_answer(lease)
+                self._note_answer(lease, seconds)
             elif retries.blames_provider(error.kind, lease):
                 self._note_failure(lease, error)
             elif lease.pool_pauses:
@@ -50,12 +52,12 @@ class Provider:
         except StorageUnavailable:
             pass  # the reply is worth more than this note
 
-    def _note_answer(self, lease: Lease) -> None:
+    def _note_answer(self, lease: Lease, seconds: float) -> None:
         # Every fold would otherwise queue for one row.
         recently = time.monotonic() - self._noted_success < self._settings.retry_seconds / 2
         if lease.pool_failures or not recently:
             self._noted_success = time.monotonic()
-            if self._database.run(pool.note_success()):
+            if self._database.run(pool.note_success(seconds, probe=lease.pool_pauses > 0)):
                 event("provider_recovered")
 
     def _note_failure(self, lease: Lease, error: ModelError) -> None:
@@ -100,5 +102,6 @@ class PooledModel:
     def _record(self, error: ModelError | None, usage: tuple[int, int], started: float) -> None:
         self._spent.prompt_tokens += usage[0]
         self._spent.completion_tokens += usage[1]
-        metrics.record_call(error.kind if error else "ok", usage, time.monotonic() - started)
-        self._provider.note(self._lease, error)
+        seconds = time.monotonic() - started
+        metrics.record_call(error.kind if error else "ok", usage, seconds)
+        self._provider.note(self._lease, error, seconds)

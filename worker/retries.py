@@ -5,6 +5,8 @@ from turnfold.settings import Settings
 from turnfold.storage.folds import Lease, Setback
 
 PROVIDER_KINDS = ("unavailable", "rate_limited", "setup")
+# A 500 or a 403 can be the provider's state, or its answer to one conversation's text.
+_EITHER_KINDS = ("unavailable", "setup")
 _LONGEST = 30  # times the first delay
 _LONGEST_RETRY_AFTER = 3600
 
@@ -20,22 +22,28 @@ def asked_delay(retry_after: float | None) -> float:
 
 
 def blames_provider(kind: str, lease: Lease) -> bool:
-    """Errors that only one conversation gets, while others fold, must not pause the pool."""
-    if kind != "unavailable":
+    """Errors that only one conversation gets, while others fold, must not keep pausing the pool."""
+    if kind not in _EITHER_KINDS:
         return kind in PROVIDER_KINDS
-    return lease.attempts == 0 or (lease.pool_pauses > 0 and not lease.others_succeeded)
+    if lease.others_succeeded:
+        # Once more it may be a second outage. After that it is this conversation.
+        return lease.strikes == 0
+    return kind == "setup" or lease.attempts == 0 or lease.pool_pauses > 0
 
 
 def setback(error: TurnfoldError, refused: int, lease: Lease, settings: Settings, chance: float) -> Setback:
     """`refused` counts the replies that this fold had refused before `error` ended it."""
     kind: str = error.kind if isinstance(error, ModelError) else "step"
-    if kind == "unavailable":
-        own_fault = lease.others_succeeded and lease.pool_pauses == 0
+    if kind in _EITHER_KINDS:
+        own_fault = lease.others_succeeded and lease.pool_failures == 0
     else:
-        own_fault = kind not in (*PROVIDER_KINDS, "adapted")
+        own_fault = kind not in ("rate_limited", "adapted")
     strikes = refused + own_fault
-    parked = strikes > 0 and lease.strikes + strikes >= settings.max_attempts
+    parks = strikes > 0 and lease.strikes + strikes >= settings.max_attempts
     # While the pool is paused, it sets the pace; a long delay of one's own would only slow the recovery.
-    failures = 0 if kind in ("setup", "rate_limited") else lease.attempts
-    delay = backoff(failures, settings.retry_seconds, chance, getattr(error, "retry_after", None))
-    return Setback(settings.parked_seconds if parked else delay, kind, str(error), True, strikes, parked)
+    paced = kind == "rate_limited" or (kind == "setup" and blames_provider(kind, lease))
+    asked = getattr(error, "retry_after", None)
+    delay = backoff(0 if paced else lease.attempts, settings.retry_seconds, chance, asked)
+    if parks:
+        delay = max(settings.parked_seconds, asked_delay(asked))
+    return Setback(delay, kind, str(error), True, strikes, parks or lease.parked)

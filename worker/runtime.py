@@ -18,7 +18,7 @@ from turnfold.summarizers.configured import configured_endpoint
 from turnfold.worker.leases import Leases
 from turnfold.worker.logs import event
 from turnfold.worker.quota import Provider
-from turnfold.worker.sweeper import sweep
+from turnfold.worker.sweeper import Sweeper
 
 
 class Runtime:
@@ -29,6 +29,7 @@ class Runtime:
         load_plugins(settings.plugins)
         self.database, self._upkeep = Database(settings), Database(settings, size=1)
         self.broker = Broker(settings)
+        self.sweeper = Sweeper(self.database, self.broker, settings)
         self.provider = Provider(endpoint, self.database, settings) if endpoint else None
         self.leases = Leases(self.database, self._upkeep, name, settings.lease_seconds)
         self.stopping = threading.Event()
@@ -43,7 +44,7 @@ class Runtime:
 
     def start(self) -> None:
         self._repeat("leases", self._keep_alive, self._stopped)
-        self._repeat("sweep", lambda: sweep(self.database, self.broker, self.settings), self.stopping)
+        self._repeat("sweep", self.sweeper.sweep, self.stopping)
 
     def trouble(self) -> str | None:
         """Why the worker is not healthy, if it is not."""

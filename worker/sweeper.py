@@ -1,31 +1,58 @@
-"""Finds the work that no message announced: lost messages, lapsed leases, retries and other languages' appends."""
+"""Finds the work that no message announced: lost messages, lapsed leases, retries and appends through SQL.
+
+It also keeps the queue at about two rounds of work. A backlog waits in Postgres instead, so a live
+conversation's message stands behind little of it, and slow workers cause no pile of duplicates.
+"""
+
+import contextlib
+import random
+import time
 
 from turnfold.settings import Settings
 from turnfold.storage import pool
-from turnfold.storage.broker import Broker
+from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 
 _HURRIED_SECONDS = 0.05
 _WITHOUT_CALLS = 4  # a few still go through, since their policy may need no model
+_CROWDED = 4  # times the queue's usual length
 
 
-def sweep(database: Database, broker: Broker, settings: Settings) -> float:
-    """Tops the queue up, and returns the seconds until the next sweep.
+class Sweeper:
+    def __init__(self, database: Database, broker: Broker, settings: Settings) -> None:
+        self._database, self._broker, self._settings = database, broker, settings
+        self._most = 2 * settings.concurrency
+        self._uncrowded_at = time.monotonic()
 
-    The queue is never filled past two rounds of work, so a live conversation's message waits behind
-    little of any backlog, and slow workers cause no pile of duplicates.
-    """
-    most = 2 * settings.concurrency
-    if broker.length() >= most:
-        return min(_HURRIED_SECONDS * 2, settings.sweep_seconds)
-    waiting = broker.waiting(most)
-    room = most - len(waiting)
-    calls = room
-    if database.run(pool.is_paused()):
-        calls = 0
-    elif settings.calls_per_minute is not None:
-        calls = settings.calls_per_minute - database.run(pool.calls_this_minute()) - len(waiting)
-    found = database.run(pool.sweep(min(room, max(calls, _WITHOUT_CALLS)), 2 * settings.sweep_seconds))
-    broker.publish(id for id in found if id not in waiting)
-    more = len(found) == room and calls >= room
-    return min(_HURRIED_SECONDS, settings.sweep_seconds) if more else settings.sweep_seconds
+    def sweep(self) -> float:
+        """Tops the queue up, and returns the seconds until the next sweep."""
+        settings = self._settings
+        hurried = min(_HURRIED_SECONDS, settings.sweep_seconds)
+        if self._length() >= self._most:
+            return hurried
+        waiting = self._broker.waiting(self._most)
+        calls = room = self._most - len(waiting)
+        if self._database.run(pool.is_paused()):
+            calls = 0
+        elif settings.calls_per_minute is not None:
+            calls = settings.calls_per_minute - self._database.run(pool.calls_this_minute()) - len(waiting)
+        limit = min(room, max(calls, _WITHOUT_CALLS))
+        live = (limit + random.getrandbits(1)) // 2  # half, also when there is room for only one
+        found = self._database.run(pool.sweep(limit, live, 2 * settings.sweep_seconds))
+        self._broker.publish(id for id in found if id not in waiting)
+        return hurried if len(found) == room and calls >= room else settings.sweep_seconds
+
+    def requeue(self, conversation_id: str) -> None:
+        """Sends a backlog's next piece to the back of the queue, unless that would crowd out the sweep."""
+        with contextlib.suppress(BrokerUnavailable):
+            if self._broker.length() < self._settings.concurrency:
+                self._broker.publish([conversation_id])
+
+    def _length(self) -> int:
+        """Drops the oldest messages of a queue that stays crowded. Their conversations are still due."""
+        length, now = self._broker.length(), time.monotonic()
+        if length <= _CROWDED * self._most:
+            self._uncrowded_at = now
+        elif now - self._uncrowded_at > self._settings.sweep_seconds:
+            self._broker.trim(self._most)
+        return length

@@ -7,7 +7,8 @@ LANGUAGE sql AS $$
 $$;
 
 -- Takes one call. Returns 0, or the seconds to wait.
-CREATE FUNCTION turnfold.take_call(per_minute integer, probe_seconds double precision) RETURNS double precision
+CREATE FUNCTION turnfold.take_call(per_minute integer, probe_seconds double precision, failed_attempts integer)
+RETURNS double precision
 LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 DECLARE
     p turnfold.pool;
@@ -18,6 +19,15 @@ BEGIN
     IF p.paused_until > clock_timestamp() THEN
         RETURN greatest(date_part('epoch', p.paused_until) - epoch, 0.001);
     ELSIF p.pauses > 0 AND p.probe_until > clock_timestamp() THEN
+        RETURN probe_seconds / 10;
+    ELSIF p.pauses > 0 AND failed_attempts > 0
+        AND p.paused_until + make_interval(secs => probe_seconds) > clock_timestamp() AND EXISTS (
+            SELECT FROM (
+                SELECT attempts FROM turnfold.conversations WHERE sweep_at IS NOT NULL ORDER BY sweep_at LIMIT 100
+            ) waiting WHERE attempts = 0
+        )
+    THEN
+        -- A conversation that has not failed yet goes first, or one that always fails could keep the pool paused.
         RETURN probe_seconds / 10;
     END IF;
     IF per_minute IS NOT NULL THEN

@@ -1,4 +1,4 @@
-"""What workers share through Postgres: the quota, the provider's health, the sweep and their own heartbeats."""
+"""What workers share through Postgres: the quota, the provider's health, the sweep and heartbeats."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,8 @@ from turnfold.storage.statement import Program, Statement
 # Calls that were in flight when the pause began say nothing new, so they do not lengthen it.
 _FAILURE = """
 WITH old AS (
-    SELECT *, coalesce(paused_until > now(), false) AS paused, %(at_once)s OR pauses > 0 OR failures + 1 >= 3 AS trips
+    SELECT *, coalesce(paused_until > now(), false) AS paused,
+        %(at_once)s OR pauses > 0 OR failures + 1 >= 3 AS trips
     FROM turnfold.pool FOR UPDATE
 )
 UPDATE turnfold.pool SET
@@ -23,16 +24,43 @@ UPDATE turnfold.pool SET
     error = CASE WHEN old.trips THEN %(error)s END
 FROM old RETURNING old.trips AND old.error_kind IS DISTINCT FROM %(kind)s
 """
-# A pause that the provider asked for stands, even if a straggler succeeds.
+# A success vouches only for the moment at which its call began, so a straggler from before an outage
+# does not end it. Only a probe does.
 _SUCCESS = """
-WITH old AS (SELECT pauses FROM turnfold.pool FOR UPDATE)
-UPDATE turnfold.pool SET failures = 0, pauses = 0, probe_until = NULL, succeeded_at = now(), error_kind = NULL, error = NULL
-FROM old RETURNING old.pauses > 0
+WITH old AS (SELECT pauses, pauses > 0 AND NOT %(probe)s AS straggler FROM turnfold.pool FOR UPDATE)
+UPDATE turnfold.pool SET
+    failures = 0, pauses = 0, probe_until = NULL, error_kind = NULL, error = NULL,
+    succeeded_at = greatest(succeeded_at, now() - make_interval(secs => %(seconds)s))
+FROM old WHERE NOT old.straggler RETURNING old.pauses > 0
 """
-_SWEEP = """
-UPDATE turnfold.conversations SET sweep_at = greatest(now() + make_interval(secs => %s), lease_until, retry_at)
+_RESUME = """
+UPDATE turnfold.pool SET paused_until = NULL, probe_until = NULL WHERE error_kind = 'setup' RETURNING id
+"""
+_HURRY = """
+UPDATE turnfold.conversations SET retry_at = NULL, sweep_at = now()
 WHERE id = ANY (ARRAY(
-    SELECT id FROM turnfold.conversations WHERE sweep_at <= now() ORDER BY sweep_at LIMIT %s FOR NO KEY UPDATE SKIP LOCKED
+    SELECT id FROM turnfold.conversations
+    WHERE sweep_at > now() AND retry_at > now() AND lease IS NULL AND NOT parked AND strikes = 0
+    ORDER BY sweep_at LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
+))
+"""
+# Two lanes: those that have waited longest, and of those that became due last, the ones written to last.
+_SWEEP = """
+WITH oldest AS (
+    SELECT id FROM turnfold.conversations WHERE sweep_at <= now()
+    ORDER BY sweep_at LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+), live AS (
+    SELECT id FROM turnfold.conversations WHERE sweep_at <= now() AND id = ANY (ARRAY(
+        SELECT id FROM (
+            SELECT id, updated_at FROM turnfold.conversations WHERE sweep_at <= now()
+            ORDER BY sweep_at DESC LIMIT 256
+        ) newest ORDER BY updated_at DESC LIMIT %(live)s
+    )) FOR NO KEY UPDATE SKIP LOCKED
+)
+UPDATE turnfold.conversations
+SET sweep_at = greatest(now() + make_interval(secs => %(again)s), lease_until, retry_at)
+WHERE id = ANY (ARRAY(
+    SELECT id FROM live UNION ALL SELECT id FROM oldest WHERE id NOT IN (SELECT id FROM live) LIMIT %(limit)s
 )) RETURNING id
 """
 _HEARTBEAT = """
@@ -42,7 +70,8 @@ ON CONFLICT (name) DO UPDATE SET model = excluded.model, concurrency = excluded.
     calls_per_minute = excluded.calls_per_minute, alive_until = excluded.alive_until
 """
 _BACKLOG = """
-SELECT count(*) FILTER (WHERE NOT parked), count(*) FILTER (WHERE parked), count(*) FILTER (WHERE lease_until > now()),
+SELECT count(*) FILTER (WHERE NOT parked), count(*) FILTER (WHERE parked),
+    count(*) FILTER (WHERE lease_until > now()),
     coalesce(date_part('epoch', now() - min(due_at) FILTER (WHERE NOT parked)), 0),
     (SELECT pauses > 0 FROM turnfold.pool)
 FROM turnfold.conversations WHERE sweep_at IS NOT NULL
@@ -62,9 +91,9 @@ def calls_this_minute() -> Program[int]:
     return int(rows[0][0])
 
 
-def take_call(per_minute: int | None, probe_seconds: float) -> Program[float]:
+def take_call(per_minute: int | None, probe_seconds: float, attempts: int) -> Program[float]:
     """Returns 0, or the seconds to wait."""
-    rows = yield Statement("SELECT turnfold.take_call(%s, %s)", (per_minute, probe_seconds))
+    rows = yield Statement("SELECT turnfold.take_call(%s, %s, %s)", (per_minute, probe_seconds, attempts))
     return float(rows[0][0])
 
 
@@ -77,10 +106,12 @@ def note_failure(
     return bool(rows[0][0])
 
 
-def note_success() -> Program[bool]:
-    """Returns whether this ended an outage."""
-    rows = yield Statement(_SUCCESS)
-    return bool(rows[0][0])
+def note_success(seconds: float, *, probe: bool) -> Program[bool]:
+    """Returns whether this ended an outage. If so, what was backing off is due at once."""
+    rows = yield Statement(_SUCCESS, {"seconds": seconds, "probe": probe})
+    if recovered := bool(rows and rows[0][0]):
+        yield Statement(_HURRY)
+    return recovered
 
 
 def end_probe() -> Program[None]:
@@ -92,9 +123,9 @@ def is_paused() -> Program[bool]:
     return bool(rows[0][0])
 
 
-def sweep(limit: int, again_seconds: float) -> Program[list[str]]:
-    """Conversations that are due, or whose lease has lapsed, longest waiting first."""
-    rows = yield Statement(_SWEEP, (again_seconds, limit))
+def sweep(limit: int, live: int, again_seconds: float) -> Program[list[str]]:
+    """Conversations that are due, or whose lease has lapsed. Up to `live` of them may jump the backlog."""
+    rows = yield Statement(_SWEEP, {"limit": limit, "live": live, "again": again_seconds})
     return [row[0] for row in rows]
 
 
@@ -105,9 +136,8 @@ def load() -> Program[Load]:
 
 def join() -> Program[None]:
     """A new worker may bring the fix for a wrong key or model, so it tries at once."""
-    yield Statement(
-        "UPDATE turnfold.pool SET paused_until = NULL, probe_until = NULL WHERE error_kind = 'setup'"
-    )
+    if (yield Statement(_RESUME)):
+        yield Statement(_HURRY)
     yield Statement("DELETE FROM turnfold.workers WHERE alive_until < now() - interval '1 hour'")
 
 
