@@ -62,7 +62,7 @@ def _run(action: Callable[[Config, str], None], database_url: str | None, revisi
             known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
             if before is not None and before not in known:
                 raise StorageUnavailable(
-                    f"the database is at revision {before}, from a newer release. Upgrade Turnfold to migrate it."
+                    f"the database is at revision {before}, from a newer release. Upgrade Turnfold."
                 )
             action(config, revision)
             return Migration(before, _revision(connection))

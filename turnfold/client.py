@@ -70,7 +70,7 @@ class Turnfold:
         return self._database.run(self._operations.search(id, query, limit))
 
     def compact(self, id: str) -> None:
-        """Asks for a fold now, whatever the thresholds, and returns at once. Retries a parked conversation."""
+        """Asks for a fold now, whatever the thresholds, and returns at once. Also retries a parked one."""
         self._database.run(self._operations.compact(id))
 
     def wait(self, id: str, timeout: float | None = 60) -> None:

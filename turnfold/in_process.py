@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from turnfold.errors import InvalidMessage
-from turnfold.memory.readback import split_facts
+from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
 from turnfold.messages.shapes import role_of
 from turnfold.messages.tokens import Counter, count_message, count_text
@@ -41,7 +41,7 @@ def compact_history(
     """Returns a new list: past `threshold` (20) messages, a summary and the last `keep` (10).
 
     The result can be appended to and passed in again. `model` is a name or "local", and `client` an
-    `openai.OpenAI`; both default to the settings. The caller waits for the model, and if that fails, this raises.
+    `openai.OpenAI`; both default to the settings. This waits for the model, and raises if that fails.
     """
     if not isinstance(messages, list | tuple):
         raise InvalidMessage(f"messages is of type {type(messages).__name__}; pass a list.")
@@ -103,7 +103,7 @@ def _fold(backlog: Backlog, model: Model | None, settings: Settings) -> tuple[Su
 def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
     """Numbers the turns, and takes back the summary that an earlier call wrote."""
     summary, seq, leading = Summary(), 0, True
-    turns = []
+    turns: list[Turn] = []
     for message in messages:
         content = message.get("content")
         if (
@@ -112,9 +112,10 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
             and content.startswith(SUMMARY_PREFIX)
             and summary.text is None
         ):
-            text, facts_text, facts = split_facts(content.removeprefix(SUMMARY_PREFIX))
+            body = content.removeprefix(SUMMARY_PREFIX)
+            text, facts_text, facts = split_facts(body)
             # New turns must number after the facts, since a later fact replaces an earlier one.
-            seq = max([seq + 1, *(max(fact.seq, fact.replaced_by or 0) for fact in facts)])
+            seq = max(seq + 1, newest_quoted(body))
             summary = Summary(
                 text=text,
                 facts_text=facts_text,

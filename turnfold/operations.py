@@ -141,5 +141,5 @@ def _check_stored(policy: Policy) -> Program[None]:
     """Workers follow the stored policy, so an object that differs from it would be silently ignored."""
     if (yield from policies.read(policy.name)) != policy:
         raise InvalidPolicy(
-            f"the stored policy {policy.name!r} differs from this one; call set_policy first. Nothing was stored."
+            f"policy {policy.name!r} is stored with other values; call set_policy. Nothing was stored."
         )

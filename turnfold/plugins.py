@@ -18,5 +18,5 @@ def load_plugins(modules: str) -> None:
             import_module(name)
         except ImportError as error:
             raise InvalidSettings(
-                f"the plugin {name!r} cannot be imported: {error}. Install it, or put its folder on PYTHONPATH."
+                f"the plugin {name!r} cannot be imported: {error}. Install it, or add it to PYTHONPATH."
             ) from error

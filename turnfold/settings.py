@@ -73,7 +73,7 @@ class Settings:
             if name not in _TYPES:
                 raise InvalidSettings(f"there is no setting {name!r}{suggest(name, _TYPES)}.")
         file = _read_dotenv()
-        values = {}
+        values: dict[str, Any] = {}
         for name in _TYPES:
             given = (overrides.get(name), os.environ.get(variable(name)), file.get(variable(name)))
             value = next((value for value in given if value not in (None, "")), None)

@@ -1,6 +1,5 @@
 """One task: fold one piece of one conversation."""
 
-import contextlib
 import logging
 import random
 import time
@@ -13,7 +12,6 @@ from turnfold.policy.engine import Means
 from turnfold.policy.fold import Attempts, Folded, plan, settle
 from turnfold.policy.guard import describe
 from turnfold.storage import folds, index
-from turnfold.storage.broker import BrokerUnavailable
 from turnfold.storage.folds import Lease, Setback, Spent
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import event
@@ -65,7 +63,8 @@ class _Fold:
             return self._wait(error)
         except StorageUnavailable:
             # Not this conversation's fault, so it should not collect a lapsed lease.
-            self.database.run(folds.hand_back(self.lease, Setback(self.settings.retry_seconds), self.spent))
+            setback = Setback(self.settings.retry_seconds, parked=self.lease.parked)
+            self.database.run(folds.hand_back(self.lease, setback, self.spent))
             raise
         except TurnfoldError as error:
             return self._fail(error)
@@ -125,8 +124,7 @@ class _Fold:
             return Outcome("discarded")
         if due:
             # To the back of the queue after each piece, so that a long backlog holds no slot.
-            with contextlib.suppress(BrokerUnavailable):
-                self.runtime.broker.publish([self.lease.conversation_id])
+            self.runtime.sweeper.requeue(self.lease.conversation_id)
         if folded is None:
             return Outcome("skipped", "(the policy chose no step)") if skipped_through else Outcome("idle")
         metrics.record_wait(self.lease.waited)

@@ -108,6 +108,6 @@ def serve(host: str, port: int, database: Database, trouble: Callable[[], str | 
         server = ThreadingHTTPServer((host, port), Handler)
     except OSError as error:
         raise InvalidSettings(
-            f"metrics cannot be served on {host}:{port}: {error.strerror}. Choose another TURNFOLD_METRICS_PORT."
+            f"metrics cannot be served on {host}:{port}: {error.strerror}. Change TURNFOLD_METRICS_PORT."
         ) from None
     threading.Thread(target=server.serve_forever, name="turnfold-metrics", daemon=True).start()

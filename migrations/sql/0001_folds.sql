@@ -11,7 +11,7 @@ BEGIN
     UPDATE turnfold.conversations SET
         lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
         -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
-        strikes = strikes + (lease IS NOT NULL)::integer
+        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL
     WHERE id = conversation AND due_at IS NOT NULL
         AND (lease IS NULL OR lease_until < clock_timestamp())
         AND (retry_at IS NULL OR retry_at <= clock_timestamp())

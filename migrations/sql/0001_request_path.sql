@@ -11,7 +11,7 @@ CREATE FUNCTION turnfold.store_turns(
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
     keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL,
-    OUT last_seq integer, OUT became_due boolean
+    OUT last_seq integer, OUT wake boolean
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
 DECLARE
@@ -20,8 +20,9 @@ DECLARE
     size constant integer := cardinality(roles);
     stamp constant timestamptz := clock_timestamp();
     running bigint[];
+    became_due boolean;
 BEGIN
-    became_due := false;
+    wake := false;
     LOOP
         SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
         EXIT WHEN FOUND;
@@ -76,6 +77,11 @@ BEGIN
 
     c.last_seq := c.last_seq + size;
     became_due := c.due_at IS NULL AND size > 0 AND turnfold.is_over_threshold(c, p);
+    -- One that an import or a rebuild left waiting for the sweep goes ahead once it is in use again.
+    wake := became_due OR (
+        c.due_at IS NOT NULL AND c.lease IS NULL AND c.retry_at IS NULL
+        AND (c.last_seq - c.settled_seq) / (p.threshold + 1::bigint) > (c.last_seq - size - c.settled_seq) / (p.threshold + 1::bigint)
+    );
     UPDATE turnfold.conversations SET
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
         running_tokens = c.running_tokens, updated_at = stamp,

@@ -10,7 +10,8 @@ down_revision = None
 _FUNCTIONS = (
     "append, context, check_limit, store_turns, read_context, is_over_threshold, claim, read_turns, "
     "running_tokens, reschedule, with_summary, finish_fold, forget_after, rewind, redact, "
-    "delete_conversation, rebuild, calls_this_minute, take_call"
+    "delete_conversation, rebuild, calls_this_minute, take_call, "
+    "inspect, estimate_tokens, pair, whole_groups, without_thinking"
 )
 _TABLES = "workers, recent_calls, pool, facts, summaries, turns, conversations, policies"
 

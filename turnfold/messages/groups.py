@@ -1,8 +1,9 @@
 """Where a cut may fall. A group is a run of turns that a provider accepts only together."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
-from turnfold.messages.shapes import THINKING, blocks, role_of, type_of
+from turnfold.messages.shapes import THINKING, blocks, is_anthropic, role_of, type_of
 from turnfold.messages.turn import Message, Turn
 
 Group = tuple[Turn, ...]
@@ -36,7 +37,7 @@ def links(message: Message) -> Iterator[tuple[bool, str]]:
 
 
 def pair(turns: Sequence[Turn]) -> tuple[list[tuple[int, int]], set[int]]:
-    """Pairs each result with the nearest open call. Returns the pairs, and the results left over, by index."""
+    """Pairs each result with the nearest open call. Returns pairs and leftover results, by index."""
     waiting: dict[str, list[int]] = {}
     pairs, unpaired = [], set()
     for index, turn in enumerate(turns):
@@ -57,14 +58,15 @@ def group(turns: Sequence[Turn]) -> list[Group]:
     in_response = False
     for index, turn in enumerate(turns):
         message, role = turn.message, role_of(turn.message)
-        # One Responses reply is several items, and those after its reasoning or first call depend on it.
-        in_response = in_response and role == "assistant" and "type" in message
+        calls = role == "assistant" and any(is_call for is_call, _ in links(message))
+        # One reply can be several messages, and those after its reasoning or first call depend on it.
+        in_response = in_response and role == "assistant" and ("type" in message or calls)
         if groups and (index <= bound_through or in_response or _follows(message, role)):
             groups[-1].append(turn)
         else:
             groups.append([turn])
         bound_through = max(bound_through, last_result.get(index, -1), index + _leads(message))
-        if role == "assistant" and (type_of(message) == "reasoning" or "call_id" in message):
+        if calls or type_of(message) == "reasoning":
             in_response = True
     return [tuple(members) for members in groups]
 
@@ -77,6 +79,14 @@ def is_exchange(members: Group) -> bool:
     pairs, _ = pair(members)
     calls = sum(is_call for turn in members for is_call, _ in links(turn.message))
     return calls > len(pairs) or (len(members) > 1 and role_of(last) == "system")
+
+
+def opening_replies(groups: Sequence[Group], newest_user: int) -> int:
+    """How many groups must also go, for an Anthropic request with no summary to begin with a user turn."""
+    if not any(is_anthropic(turn.message) for members in groups for turn in members):
+        return 0
+    opening = takewhile(lambda g: g[0].seq < newest_user and role_of(g[0].message) != "user", groups)
+    return len(list(opening))
 
 
 def _leads(message: Message) -> bool:

@@ -46,7 +46,7 @@ def without_thinking(message: Message) -> Message:
 def redacted(message: Message) -> Message:
     """Erases all that a message says, and keeps the ids and tool names that its group needs."""
     if message.get("role") is None:
-        return _blank(message, named=True)
+        return dict(_blank(message, named=True))
     shell = {key: value for key, value in message.items() if key in _STRUCTURE and isinstance(value, str)}
     if message["role"] == "function":
         shell["name"] = message.get("name", "")
@@ -56,7 +56,7 @@ def redacted(message: Message) -> Message:
         content = tool_blocks
     elif type_of(message) == "message" and message["role"] == "assistant" and "id" in message:
         content = [{"type": "output_text", "text": REDACTED, "annotations": []}]
-    calls = {
+    calls: Message = {
         key: _blank(message[key], named=True) for key in ("tool_calls", "function_call") if key in message
     }
     return {**shell, "content": content, **calls}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import toktok
@@ -26,9 +27,15 @@ def encodable(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+@cache
+def _tokenizer() -> Any:
+    # The public batch_count sets up threads on each call, which takes 50 times as long as counting a turn.
+    return toktok._encoding(_ENCODING)
+
+
 def count_text(text: str) -> int:
     try:
-        return int(toktok.batch_count((text,), _ENCODING, 1)[0])
+        return int(_tokenizer().count(text))
     except UnicodeEncodeError:
         return count_text(encodable(text))
 

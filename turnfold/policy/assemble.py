@@ -18,7 +18,7 @@ from turnfold.policy.view import Change, View
 def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, due: bool = False) -> Context:
     stored = view.summary
     if policy.drop_old_thinking and stored.seen_seq:
-        view = _without_old_thinking(view, stored.seen_seq, means.count)
+        view = without_old_thinking(view, stored.seen_seq, means.count)
     steps: Sequence[str] = ()
     anthropic = stored.anthropic
     tokens = view.tokens
@@ -111,7 +111,7 @@ def _absent(turns: Sequence[Turn], through: int, last_seq: int) -> TurnNumbers:
     return TurnNumbers(ranges)
 
 
-def _without_old_thinking(view: View, seen_seq: int, count: Counter) -> View:
+def without_old_thinking(view: View, seen_seq: int, count: Counter) -> View:
     turns, changes = [], dict(view.summary.changes)
     for turn in view.turns:
         message = without_thinking(turn.message) if turn.seq <= seen_seq else turn.message

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from turnfold.errors import StepFailed
 from turnfold.memory.carry import remember, render_facts
 from turnfold.memory.facts import Fact
+from turnfold.messages.groups import Group, group, opening_replies
 from turnfold.messages.text import storable
 from turnfold.messages.tokens import Counter
 from turnfold.messages.turn import Turn
@@ -47,8 +48,11 @@ def compress(
     if folding or cap >= _LEAST_TEXT_TOKENS:
         offset = start.offset if turns and turns[0].seq == start.seq else 0
         attempt = goal.attempt if isinstance(goal, Fold) else 0
+        facts_room = policy.facts_tokens
+        if room is not None:
+            facts_room = max(0, min(facts_room, room - cap - _LEAST_TEXT_TOKENS))
         request = CompressInput(
-            turns, before.text, before.facts, cap, model, step.params, offset, attempt, count
+            turns, before.text, before.facts, cap, model, step.params, offset, attempt, count, facts_room
         )
         result = _checked(run(request), request, step, folding)
 
@@ -62,6 +66,8 @@ def compress(
         raise StepFailed(f"step {step.id!r} returned an empty summary.")
 
     done = [members for members in groups if resume is None or members[-1].seq < resume.seq]
+    if room is not None:
+        done = _still_gone(done, view, room - summary.tokens, has_summary=summary.text is not None)
     gone = {turn.seq for members in done for turn in members if not turn.pinned} - {view.newest_user}
     through = done[-1][-1].seq if done else before.through
     if folding:
@@ -74,6 +80,20 @@ def compress(
     return Compressed(
         replace(view, summary=summary, turns=visible), remembered.new, result.prompt_version, first, last
     )
+
+
+def _still_gone(taken: list[Group], view: View, spare: int, *, has_summary: bool) -> list[Group]:
+    """Gives the newest groups back while they fit in the room that the summary did not use."""
+    count = len(taken)
+    while count and (spare := spare - sum(turn.tokens for turn in taken[count - 1])) >= 0:
+        count -= 1
+    if has_summary:
+        return taken[:count]
+    gone = {turn.seq for members in taken[:count] for turn in members}
+    rest = [
+        members for members in group([t for t in view.turns if t.seq not in gone]) if not members[0].pinned
+    ]
+    return [*taken[:count], *rest[: opening_replies(rest, view.newest_user)]]
 
 
 def _checked(result: object, request: CompressInput, step: Step, folding: bool) -> Compression:

@@ -28,6 +28,7 @@ class CompressInput:
     offset: int = 0  # how far into turns[0] an earlier piece has read
     attempt: int = 0  # how many replies for this range have been refused
     count: Counter = count_text
+    facts_tokens: int = 0  # the room that facts are sure to get after the summary
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ _PROMPT = """\
 You choose how to shorten the older part of a conversation.
 A trim removes text for good; its loss_ratio is the share that it removes. A compress step writes a summary.
 Choose a trim only if it meets the target and loses little. Otherwise choose one compress step,
-preferably one that uses a model (max_calls above 0). The max_calls of your steps may add up to at most `calls`.
+preferably one that uses a model (max_calls above 0). Your steps' max_calls must add up to `calls` or less.
 Reply with JSON only: {"steps": ["<id>"]}"""
 
 

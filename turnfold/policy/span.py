@@ -10,7 +10,7 @@ from turnfold.policy.definition import Policy
 def choose_cut(
     groups: Sequence[Group], policy: Policy, *, last_seq: int, newest_user: int, under_pressure: bool
 ) -> int:
-    """The last turn to fold, or 0 if there is nothing to fold. `groups` may be the start of a longer backlog."""
+    """The last turn to fold, or 0 if there is none. `groups` may be only the start of a backlog."""
     # The last group always stays: it is pending, or unseen by the model, or read only in part.
     taken = sum(members[-1].seq <= last_seq - policy.keep for members in groups[:-1])
     if under_pressure:

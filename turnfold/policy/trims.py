@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from turnfold.messages.groups import opening_replies
 from turnfold.messages.rewrite import with_results
-from turnfold.messages.shapes import is_anthropic, role_of
+from turnfold.messages.shapes import role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import Counter, count_message
 from turnfold.messages.turn import Turn
@@ -27,23 +28,12 @@ def clear_tool_results(request: TrimInput) -> list[Turn]:
 
 
 def drop_oldest(request: TrimInput) -> list[Turn]:
-    saved, groups = 0, list(request.groups)
-    # Anthropic requests begin with a user turn.
-    anthropic = any(is_anthropic(turn.message) for turn in request.turns)
-    start = 0
-    while start < len(groups):
-        enough = request.excess is not None and saved >= request.excess
-        if enough and not (
-            anthropic and groups[start][0].seq < request.newest_user and _replies(groups[start][0])
-        ):
-            break
+    groups, start, saved = request.groups, 0, 0
+    while start < len(groups) and (request.excess is None or saved < request.excess):
         saved += sum(turn.tokens for turn in groups[start])
         start += 1
+    start += opening_replies([*groups[start:], *filter(None, [request.current])], request.newest_user)
     return [turn for group in (*groups[start:], request.current) for turn in group]
-
-
-def _replies(turn: Turn) -> bool:
-    return role_of(turn.message) != "user"
 
 
 def _shortened(turns: tuple[Turn, ...], room: int, count: Counter) -> list[Turn]:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from turnfold.errors import InvalidSettings
 from turnfold.settings import Settings
 
 TASK_NAME = "turnfold.fold"
@@ -23,12 +24,17 @@ class Broker:
 
         self._queue = settings.queue
         self._errors = (redis.RedisError, OSError)
-        self._redis: Any = redis.Redis.from_url(
-            settings.require("redis_url"),
-            socket_timeout=1,
-            socket_connect_timeout=1,
-            retry=Retry(NoBackoff(), 1),
-        )
+        try:
+            self._redis: Any = redis.Redis.from_url(
+                settings.require("redis_url"),
+                socket_timeout=1,
+                socket_connect_timeout=1,
+                retry=Retry(NoBackoff(), 1),
+            )
+        except ValueError:
+            raise InvalidSettings(
+                "TURNFOLD_REDIS_URL cannot be parsed. Percent-encode special characters in the password."
+            ) from None
 
     def publish(self, conversation_ids: Iterable[str]) -> None:
         if messages := [self._message(conversation_id) for conversation_id in conversation_ids]:
@@ -40,6 +46,10 @@ class Broker:
     def waiting(self, limit: int) -> list[str | None]:
         """The conversations of up to `limit` queued messages; None for one that is not ours."""
         return [_conversation(message) for message in self._call("LRANGE", self._queue, 0, limit - 1)]
+
+    def trim(self, keep: int) -> None:
+        """Drops all but the newest messages."""
+        self._call("LTRIM", self._queue, 0, keep - 1)
 
     def close(self) -> None:
         self._redis.close()

@@ -27,11 +27,13 @@ def connect_options(settings: Settings) -> dict[str, Any]:
     try:
         given = conninfo_to_dict(settings.conninfo)
     except ProgrammingError:
-        # libpq's own message would quote the URL, password included.
+        given = None
+    if given is None or _holds_stray_password(given):
+        # libpq's own messages would quote the URL, password included.
         raise errors.InvalidSettings(
             "TURNFOLD_DATABASE_URL cannot be parsed. Percent-encode special characters in the password, "
             "and remove parameters that libpq does not know."
-        ) from None
+        )
     defaults = {
         "application_name": "turnfold",
         "connect_timeout": max(2, round(settings.connect_seconds)),
@@ -54,5 +56,11 @@ def translate(error: BaseException) -> errors.TurnfoldError:
     if state and not state.startswith(("08", "57")):
         return errors.StorageUnavailable(f"Postgres refused a statement ({state}): {cause}.")
     return errors.StorageUnavailable(
-        f"Postgres cannot be reached: {cause.rstrip('.')}. Check that it is running, and TURNFOLD_DATABASE_URL."
+        f"Postgres cannot be reached: {cause.rstrip('.')}. Check that it runs, and TURNFOLD_DATABASE_URL."
     )
+
+
+def _holds_stray_password(given: dict[str, Any]) -> bool:
+    """An unencoded @ or / in a password moves the rest of it into the host, port or database name."""
+    host, port, name = (str(given.get(key, "")) for key in ("host", "port", "dbname"))
+    return "@" in host[1:] + name or not set(port) <= set("0123456789,")

@@ -36,7 +36,11 @@ class _Pool(Generic[Cursor]):
     """Holds one cursor for each connection, since making a cursor costs a tenth of a read."""
 
     def __init__(self, settings: Settings, size: int | None = None) -> None:
-        self._options = {**connect_options(settings), "autocommit": True, "prepare_threshold": None}
+        self._options: dict[str, Any] = {
+            **connect_options(settings),
+            "autocommit": True,
+            "prepare_threshold": None,
+        }
         self._seconds = settings.statement_seconds
         self._size = size or settings.pool_size
         self._idle: deque[Cursor] = deque()

@@ -35,7 +35,8 @@ WHERE id = %(id)s AND lease = %(lease)s RETURNING id
 # A row that is locked now is renewed next time; waiting for it would let all the others lapse.
 _RENEW = """
 UPDATE turnfold.conversations SET
-    lease_until = now() + make_interval(secs => %(seconds)s), sweep_at = now() + make_interval(secs => %(seconds)s)
+    lease_until = now() + make_interval(secs => %(seconds)s),
+    sweep_at = now() + make_interval(secs => %(seconds)s)
 WHERE id = ANY (ARRAY(
     SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s) AND lease = ANY (%(leases)s)
     FOR NO KEY UPDATE SKIP LOCKED
@@ -88,8 +89,11 @@ class Setback(NamedTuple):
 
 def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
     rows = yield Statement("SELECT turnfold.claim(%s, %s, %s)", (conversation_id, worker, seconds))
-    if (state := rows[0][0]) is None:
-        return None
+    return None if rows[0][0] is None else to_lease(conversation_id, rows[0][0])
+
+
+def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
+    """`state` is what the SQL function `claim` returns."""
     row, summary = state.pop("conversation"), state.pop("summary")
     rebuilding = row["draft_generation"] is not None
     settled = (summary or {}) if rebuilding else row

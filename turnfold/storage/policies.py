@@ -10,8 +10,9 @@ _STORE = """
 INSERT INTO turnfold.policies (name, definition, threshold, token_threshold, read_turns, summary_role)
 SELECT * FROM unnest(%s::text[], %s::text[]::json[], %s::integer[], %s::integer[], %s::integer[], %s::text[])
 ON CONFLICT (name) DO UPDATE SET
-    definition = excluded.definition, threshold = excluded.threshold, token_threshold = excluded.token_threshold,
-    read_turns = excluded.read_turns, summary_role = excluded.summary_role, updated_at = now()
+    definition = excluded.definition, threshold = excluded.threshold,
+    token_threshold = excluded.token_threshold, read_turns = excluded.read_turns,
+    summary_role = excluded.summary_role, updated_at = now()
 """
 
 

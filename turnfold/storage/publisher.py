@@ -27,10 +27,12 @@ class Publisher:
         self._settings = settings
         self._running: dict[int, tuple[queue.SimpleQueue[_Wake | None], threading.Thread]] = {}
         self._failing = False
+        # Made here, not in the thread: a fork in the middle of `import redis` would hang the child's import.
+        self._broker = Broker(settings) if settings.redis_url else None
 
     def wake(self, conversation_id: str, transaction: str | None = None) -> None:
         """With a transaction's id, waits in the background until that has committed."""
-        if self._settings.redis_url is None:
+        if self._broker is None:
             return
         # Keyed by process, since a forked child inherits the queue but not its thread.
         running = self._running.get(os.getpid()) or self._start()
@@ -56,7 +58,8 @@ class Publisher:
         return running
 
     def _run(self, inbox: queue.SimpleQueue[_Wake | None]) -> None:
-        broker, database = Broker(self._settings), Database(self._settings, size=1)
+        assert self._broker is not None
+        broker, database = self._broker, Database(self._settings, size=1)
         uncommitted: dict[tuple[str, str], float] = {}
         closing = False
         while not closing:

@@ -12,11 +12,13 @@ UPDATE turnfold.conversations SET
 WHERE id = %s RETURNING id
 """
 _STATE = """
-SELECT c.due_at IS NOT NULL, c.parked, coalesce(c.error, p.error), EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
+SELECT c.due_at IS NOT NULL, c.parked, coalesce(c.error, p.error),
+    EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
 FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
 """
 _COMMITTED = """
-SELECT pg_xact_status(w.transaction::xid8), EXISTS (SELECT FROM turnfold.conversations WHERE id = w.id AND due_at IS NOT NULL),
+SELECT pg_xact_status(w.transaction::xid8),
+    EXISTS (SELECT FROM turnfold.conversations WHERE id = w.id AND due_at IS NOT NULL),
     pg_visible_in_snapshot(w.transaction::xid8, pg_current_snapshot())
 FROM unnest(%s::text[], %s::text[]) WITH ORDINALITY w (id, transaction, n) ORDER BY n
 """

@@ -39,7 +39,7 @@ def _check(connection: Any, *, awaited: bool) -> None:
     if not known or inspect.iscoroutinefunction(execute) != awaited:
         wanted = "AsyncConnection or AsyncSession" if awaited else "Connection or Session"
         raise InvalidMessage(
-            f"connection is of type {type(connection).__name__}; pass a SQLAlchemy {wanted}. Nothing was stored."
+            f"connection is of type {type(connection).__name__}; pass a SQLAlchemy {wanted}."
         )
 
 

@@ -27,7 +27,7 @@ _NEWEST = f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s ORD
 
 class Appended(NamedTuple):
     last_seq: int
-    became_due: bool
+    became_due: bool  # or is in use while it waits: either way a worker should be woken
     transaction: str | None = None  # the caller's, which has yet to commit
 
 
@@ -72,7 +72,7 @@ def newest(conversation_id: str, limit: int) -> Program[list[Turn]]:
 
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
-    """Rows of seq, tokens, pinned, role, time and message. Stored counts hold only for the default counter."""
+    """Rows of seq, tokens, pinned, role, time and message. Stored counts suit only the default counter."""
     messages = json.loads(f"[{','.join([row[5] for row in rows])}]")
     recount = count is not count_text
     return [

@@ -1,0 +1,1 @@
+"""Sample chats, and a check of a context that shares no code with what cuts one."""

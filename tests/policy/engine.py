@@ -1,0 +1,25 @@
+"""Runs the engine on a list of messages."""
+
+from tests.checks.validity import is_user_turn
+from turnfold import Turn, count_message
+from turnfold.policy.engine import Means, reduce
+from turnfold.policy.fold import Backlog, plan
+from turnfold.policy.view import Summary, View
+
+
+def view_of(messages):
+    turns = [
+        Turn(seq, message, None, count_message(message), seq == 1 and message.get("role") == "system")
+        for seq, message in enumerate(messages, 1)
+    ]
+    newest_user = max((turn.seq for turn in turns if is_user_turn(turn.message)), default=0)
+    return View(Summary(), turns, len(turns), newest_user)
+
+
+def planned(messages, policy):
+    view = view_of(messages)
+    return plan(Backlog(policy, view.summary, view.turns, view.last_seq, view.newest_user, view.tokens))
+
+
+def fold(messages, policy, quota=8, model=None, **means):
+    return reduce(*planned(messages, policy), Means(model, quota, **means))
