@@ -1,0 +1,93 @@
+"""The tables of `turnfold eval`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from turnfold.cli.terminal import inert
+from turnfold.evaluation.methods import METHODS, TITLES
+from turnfold.evaluation.results import Results
+
+Figures = dict[str, Any]
+
+_MISSES_SHOWN = 10
+
+
+def print_results(out: Console, results: Results) -> None:
+    def total(key: str) -> int:
+        return sum(conversation[key] for conversation in results["conversations"])
+
+    out.print(
+        f"Conversations: {len(results['conversations']):,}, with {total('turns'):,} turns and "
+        f"{total('tokens'):,} tokens. Folds: {total('folds'):,}."
+    )
+    out.print(inert(f"Summarizer: {results['model']}. Policy: {results['policy']['name']}."))
+    if total("model_calls"):
+        out.print(
+            f"Model calls for folds: {total('model_calls'):,}, with {total('prompt_tokens'):,} prompt and "
+            f"{total('completion_tokens'):,} completion tokens."
+        )
+    for budget in results["budgets"]:
+        for section, title, cell in (
+            ("questions", "Evidence recall", _recall),
+            ("facts", "Facts kept", _kept),
+        ):
+            if rows := [row for row in results[section] if row["budget"] == budget]:
+                out.print(f"\n{title} within {budget:,} tokens", style="bold")
+                out.print(_table(rows, cell, planted=section == "facts"))
+    out.print(
+        '\n"+ facts" is context() with no query. "+ recall" is the full product: the question is the query.',
+        style="dim",
+    )
+    _misses(out, results)
+    for note in results["notes"]:
+        out.print(inert(f"Note: {note}"), soft_wrap=True)
+    for problem in results["problems"]:
+        out.print(inert(f"Problem: {problem}"), style="red", soft_wrap=True)
+
+
+def _table(rows: Sequence[Figures], cell: Callable[[Figures], str], *, planted: bool) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Kind", overflow="fold")
+    for title in ("Count", *(TITLES[method] for method in METHODS)):
+        table.add_column(title, justify="right", no_wrap=True)
+    for kind, first in rows[0]["kinds"].items():
+        table.add_row(inert(kind), f"{first['count']:,}", *(cell(row["kinds"][kind]) for row in rows))
+    table.add_row("All", f"{rows[0]['count']:,}", *map(cell, rows), style="bold", end_section=True)
+    if planted:
+        table.add_row("Word for word", "", *(f"{row['evidence_recall']:.0%}" for row in rows))
+    if answered := max(row["answered"] for row in rows):
+        scores = ("-" if row["answer_score"] is None else f"{row['answer_score']:.3f}" for row in rows)
+        table.add_row("Answer score", f"{answered:,}", *scores)
+    table.add_row("Mean tokens", "", *(f"{row['mean_tokens']:,}" for row in rows))
+    table.add_row("Most tokens", "", *(f"{row['max_tokens']:,}" for row in rows))
+    return table
+
+
+def _recall(figures: Figures) -> str:
+    return f"{figures['evidence_recall']:.3f}"
+
+
+def _kept(figures: Figures) -> str:
+    return f"{figures['kept'] / figures['count']:.0%}"
+
+
+def _misses(out: Console, results: Results) -> None:
+    budget = results["budgets"][-1]
+    missed = [
+        f"{conversation['id']}, turn {question['evidence'][0]}: "
+        f"{question['question']} ({question['answers'][0]})"
+        for conversation in results["conversations"]
+        for question in conversation["questions"]
+        for score in question["scores"]
+        if (score["budget"], score["method"], score.get("kept")) == (budget, "facts", False)
+    ]
+    if missed:
+        out.print(f"\nFacts missing with no query, within {budget:,} tokens", style="bold")
+        for line in missed[:_MISSES_SHOWN]:
+            out.print(inert(line), soft_wrap=True)
+        if len(missed) > _MISSES_SHOWN:
+            out.print(f"And {len(missed) - _MISSES_SHOWN:,} more; --json lists them all.")

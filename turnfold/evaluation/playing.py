@@ -1,0 +1,124 @@
+"""Appends conversations turn by turn, and lets each fold finish, as a person's pause for thought would."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from turnfold.errors import TurnfoldError
+from turnfold.evaluation.pipeline import POLICY, Pipeline
+from turnfold.evaluation.samples import Sample
+from turnfold.storage.statement import fetch
+
+_POLL_SECONDS = 0.004
+_SLOW_POLL_SECONDS = 0.1
+_FAILURES_AT_START = 3  # of a model that has never answered
+
+_STATE = """
+SELECT c.due_at IS NOT NULL, c.parked, c.failed_at, coalesce(c.error_kind, p.error_kind),
+    coalesce(c.error, p.error)
+FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
+"""
+_TOTALS = """
+SELECT last_summary, calls, prompt_tokens, completion_tokens FROM turnfold.conversations WHERE id = %s
+"""
+
+
+class EvaluationStopped(TurnfoldError):
+    """The run cannot go on, and any figures would mislead."""
+
+
+@dataclass
+class Played:
+    """What the worker did with one conversation."""
+
+    id: str  # in the database
+    folds: int = 0
+    model_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    failures: Counter[str] = field(default_factory=Counter)  # attempts that failed, by cause
+    stuck: str | None = None  # why a fold never finished
+
+
+@dataclass
+class Player:
+    pipeline: Pipeline
+    fold_seconds: float
+    progress: Callable[[int, int], None]
+    warn: Callable[[str], None]
+    _done: int = 0
+    _total: int = 0
+    _waited: int = 0  # looks since a turn was appended
+    _has_folded: bool = False
+    _failures: int = 0
+
+    def play(self, samples: Sequence[Sample], at_once: int) -> list[Played]:
+        """Stops the worker at the end, so that no late fold changes what is measured."""
+        self._total = sum(len(sample.turns) for sample in samples)
+        played = [Played(f"eval-{number}") for number in range(1, len(samples) + 1)]
+        waiting = deque(map(self._conversation, samples, played))
+        active: list[Iterator[bool]] = []
+        while waiting or active:
+            while waiting and len(active) < at_once:
+                active.append(waiting.popleft())
+            done = self._done
+            active = [each for each in active if next(each, False)]
+            self._waited = self._waited + 1 if done == self._done else 0
+            if self._waited:
+                self._pause()
+            self.progress(self._done, self._total)
+        self.pipeline.worker.kill()
+        self._add_totals(played)
+        return played
+
+    def _conversation(self, sample: Sample, played: Played) -> Iterator[bool]:
+        for turn in sample.turns:
+            self.pipeline.tf.append(
+                played.id, turn.message, at=turn.created_at, pinned=turn.pinned, policy=POLICY
+            )
+            self._done += 1
+            # After a fold that never finishes, the rest is stored unfolded, as it would be in service.
+            if not played.stuck:
+                yield from self._fold(sample, played)
+
+    def _fold(self, sample: Sample, played: Played) -> Iterator[bool]:
+        deadline, seen, was_due = time.monotonic() + self.fold_seconds, None, False
+        while True:
+            [(due, parked, failed_at, kind, error)] = self.pipeline.database.run(fetch(_STATE, (played.id,)))
+            if not due:
+                self._has_folded |= was_due
+                return
+            was_due = True
+            if failed_at != seen and error:
+                seen = failed_at
+                self._failed(sample, kind, error)
+            if parked or time.monotonic() > deadline:
+                state = "was parked" if parked else f"was still due after {self.fold_seconds:g} s"
+                played.stuck = f"a fold {state}. {error or 'Raise --fold-seconds for a slow model.'}"
+                return
+            yield True
+
+    def _failed(self, sample: Sample, kind: str, error: str) -> None:
+        self._failures += 1
+        unreachable = kind == "unavailable" and self._failures >= _FAILURES_AT_START
+        if not self._has_folded and (kind == "setup" or unreachable):
+            raise EvaluationStopped(f"no fold has succeeded: {error}")
+        self.warn(f"A fold of {sample.id} failed: {error}")
+
+    def _pause(self) -> None:
+        worker = self.pipeline.worker
+        if not worker.running:
+            last = worker.log.strip().rpartition("\n")[2]
+            raise EvaluationStopped(f"the worker exited with status {worker.returncode}. It logged: {last}")
+        time.sleep(min(_POLL_SECONDS * (1 + self._waited / 10), _SLOW_POLL_SECONDS))
+
+    def _add_totals(self, played: Sequence[Played]) -> None:
+        by_id = {each.id: each for each in played}
+        # The log has every failure, where a look at the database can miss one that a retry has cleared.
+        for event in self.pipeline.worker.events("fold"):
+            if event["outcome"] in ("failed", "parked") and event["conversation"] in by_id:
+                by_id[event["conversation"]].failures[event["detail"]] += 1
+        for each in played:
+            [row] = self.pipeline.database.run(fetch(_TOTALS, (each.id,)))
+            each.folds, each.model_calls, each.prompt_tokens, each.completion_tokens = row

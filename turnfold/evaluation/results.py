@@ -1,0 +1,129 @@
+"""An evaluation's results as plain data: what --json prints, and what the tables are drawn from."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from turnfold.evaluation.methods import METHODS
+from turnfold.evaluation.run import Outcome, Plan
+from turnfold.evaluation.scoring import Score
+
+Results = dict[str, Any]
+
+
+def results(plan: Plan, outcomes: Sequence[Outcome], notes: Sequence[str]) -> Results:
+    scores = [score for outcome in outcomes for score in outcome.scores]
+    return {
+        "format": 1,
+        "model": plan.settings.model_name,
+        "answer_model": plan.answerer.model.name if plan.answerer else None,
+        "policy": plan.policy.to_dict(),
+        "budgets": list(plan.budgets),
+        "questions": _figures([s for s in scores if not s.question.planted], plan.budgets),
+        "facts": _figures([s for s in scores if s.question.planted], plan.budgets),
+        "problems": list(_problems(outcomes, scores)),
+        "notes": [*notes, *_notes(outcomes)],
+        "conversations": [_conversation(outcome) for outcome in outcomes],
+    }
+
+
+def _figures(scores: Sequence[Score], budgets: Sequence[int]) -> list[dict[str, Any]]:
+    rows = []
+    kinds = sorted({score.question.kind for score in scores})
+    for budget in budgets if scores else ():
+        for method in METHODS:
+            own = [score for score in scores if (score.budget, score.method) == (budget, method)]
+            by_kind = {kind: _means([s for s in own if s.question.kind == kind]) for kind in kinds}
+            rows.append({"budget": budget, "method": method, **_means(own), "kinds": by_kind})
+    return rows
+
+
+def _means(scores: Sequence[Score]) -> dict[str, Any]:
+    answered = [score.answer_score for score in scores if score.answer_score is not None]
+    sizes = [score.tokens for score in scores if not score.error] or [0]
+    return {
+        "count": len(scores),
+        **({"kept": sum(bool(s.kept) for s in scores)} if scores[0].question.planted else {}),
+        "evidence_recall": fmean(score.recall for score in scores),
+        "mean_tokens": round(fmean(sizes)),
+        "max_tokens": max(sizes),
+        "answered": len(answered),
+        "answer_score": fmean(answered) if answered else None,
+    }
+
+
+def _problems(outcomes: Sequence[Outcome], scores: Sequence[Score]) -> Iterator[str]:
+    """What makes the figures worse than the model and the policy deserve, or incomplete."""
+    for outcome in outcomes:
+        if outcome.played.stuck:
+            yield f"{outcome.sample.id}: {outcome.played.stuck} Its later turns were scored unfolded."
+    over: dict[tuple[str, int], dict[str, str]] = {}
+    for score in scores:
+        if score.error:
+            over.setdefault((score.conversation, score.budget), {})[score.method] = score.error
+    for (id, budget), errors in over.items():
+        methods, cause = ", ".join(errors), list(errors.values())[-1]
+        yield f"{id}: no context fits {budget:,} tokens, which scores 0 for {methods}: {cause}"
+    for cause, times in Counter(s.answer_error for s in scores if s.answer_error and not s.error).items():
+        yield f"Questions without an answer, left out of the answer score: {times:,}. {cause}"
+
+
+def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    for cause, times in sum((outcome.played.failures for outcome in outcomes), Counter[str]()).items():
+        yield f"Failed attempts to fold: {times:,} {cause}"
+    if unfolded := sum(not outcome.played.folds for outcome in outcomes):
+        yield f"Conversations that were never folded, and so say nothing about folds: {unfolded:,}."
+    recent = sum(
+        question.planted and question.evidence[0] > outcome.summarized_through
+        for outcome in outcomes
+        for question in outcome.sample.questions
+    )
+    if recent:
+        yield f"Planted facts that no summary covers yet: {recent:,}."
+
+
+def _conversation(outcome: Outcome) -> dict[str, Any]:
+    played, sample = outcome.played, outcome.sample
+    # Two questions may be equal, so they are told apart by identity.
+    by_question: dict[int, list[dict[str, Any]]] = {}
+    for score in outcome.scores:
+        by_question.setdefault(id(score.question), []).append(_score(score))
+    return {
+        "id": sample.id,
+        "turns": len(sample.turns),
+        "tokens": sum(turn.tokens for turn in sample.turns),
+        "folds": played.folds,
+        "failed_attempts": played.failures.total(),
+        "stuck": played.stuck,
+        "model_calls": played.model_calls,
+        "prompt_tokens": played.prompt_tokens,
+        "completion_tokens": played.completion_tokens,
+        "summarized_through": outcome.summarized_through,
+        "summary": outcome.summary,
+        "questions": [
+            {
+                "question": question.text,
+                "answers": list(question.answers),
+                "kind": question.kind,
+                "evidence": list(question.evidence),
+                "planted": question.planted,
+                "scores": by_question[id(question)],
+            }
+            for question in sample.questions
+        ],
+    }
+
+
+def _score(score: Score) -> dict[str, Any]:
+    fields = {
+        "budget": score.budget,
+        "method": score.method,
+        "tokens": score.tokens,
+        "evidence_recall": score.recall,
+        "kept": score.kept,
+        "reply": score.reply,
+        "answer_score": score.answer_score,
+        "error": score.error or score.answer_error,
+    }
+    return {key: value for key, value in fields.items() if value is not None}

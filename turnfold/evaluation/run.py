@@ -1,0 +1,57 @@
+"""An evaluation from start to end."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from turnfold.evaluation.answering import Answerer
+from turnfold.evaluation.methods import METHODS
+from turnfold.evaluation.pipeline import pipeline
+from turnfold.evaluation.playing import Played, Player
+from turnfold.evaluation.samples import Sample
+from turnfold.evaluation.scoring import Score, score
+from turnfold.policy.definition import Policy
+from turnfold.settings import Settings
+from turnfold.transfer.progress import show_progress
+
+
+@dataclass(frozen=True)
+class Plan:
+    samples: Sequence[Sample]
+    budgets: Sequence[int]
+    settings: Settings
+    policy: Policy = field(default_factory=Policy)
+    answerer: Answerer | None = None
+    fold_seconds: float = 600
+    database_url: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    sample: Sample
+    played: Played
+    summary: str | None
+    summarized_through: int
+    scores: list[Score]
+
+
+def evaluate(plan: Plan, warn: Callable[[str], None]) -> list[Outcome]:
+    outcomes, answerer, done = [], plan.answerer, 0
+    total = sum(len(sample.questions) for sample in plan.samples) * len(plan.budgets) * len(METHODS)
+    with pipeline(plan.settings, plan.policy, plan.database_url) as running:
+        with show_progress("Playing", "turns") as progress:
+            player = Player(running, plan.fold_seconds, progress, warn)
+            all_played = player.play(plan.samples, plan.settings.concurrency)
+        with show_progress("Scoring", "contexts") as progress:
+            for sample, played in zip(plan.samples, all_played, strict=True):
+                asked = set(answerer.chosen(sample)) if answerer else ()
+                scores = []
+                for budget in plan.budgets:
+                    for each, prompt in score(running.tf, played.id, sample, budget):
+                        if answerer and each.question in asked and each.method in answerer.methods:
+                            answerer.answer(each, prompt)
+                        scores.append(each)
+                        progress(done := done + 1, total)
+                # The policy's own budget may be too small to read with.
+                context = running.tf.context(played.id, max_tokens=2**31 - 1)
+                outcomes.append(Outcome(sample, played, context.summary, context.summarized_through, scores))
+    return outcomes
