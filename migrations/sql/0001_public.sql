@@ -1,4 +1,5 @@
--- The two functions for services in other languages.
+-- The two functions for services in other languages, and their parts. They follow turnfold.messages,
+-- storage.views and policy.assemble rule by rule, and tests hold the two sides equal.
 
 CREATE FUNCTION turnfold.check_limit(name text, size bigint, usual bigint) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
@@ -10,28 +11,86 @@ BEGIN
     END IF;
 END $$;
 
+-- A copy to look into. It lacks the escapes that jsonb refuses: NUL and surrogates.
+CREATE FUNCTION turnfold.inspect(message text) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN strpos(message, E'\\u') = 0 THEN message
+        ELSE regexp_replace(message, E'\\\\u(?=0000|[dD][89a-fA-F])', E'\\\\ufffd', 'g') END::jsonb
+$$;
+
+-- Only for the token threshold: readers and workers count these turns exactly.
+CREATE FUNCTION turnfold.estimate_tokens(message jsonb) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    part record;
+    sample text;
+    pieces bigint;
+    total bigint := 4;
+BEGIN
+    FOR part IN
+        WITH RECURSIVE parts (name, value, price) AS (
+            SELECT '', jsonb_build_array(message - 'role'), 0
+            UNION ALL
+            SELECT child.*, CASE
+                WHEN child.value ->> 'type' IN ('image', 'image_url', 'input_image', 'computer_screenshot')
+                    OR (child.value ->> 'type' = 'image_generation_call' AND child.value ->> 'result' <> '') THEN 1600
+                WHEN child.value ->> 'type' IN ('audio', 'input_audio', 'output_audio') THEN 1500
+                WHEN child.value ->> 'type' IN ('file', 'input_file', 'document')
+                    AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content') THEN 3000
+                ELSE 0 END
+            FROM parts, LATERAL (
+                SELECT CASE WHEN key = 'data' AND parts.value ->> 'type' = 'redacted_thinking' THEN 'signature' ELSE key END, value
+                FROM jsonb_each(CASE jsonb_typeof(parts.value) WHEN 'object' THEN parts.value END)
+                UNION ALL
+                SELECT '', value FROM jsonb_array_elements(CASE jsonb_typeof(parts.value) WHEN 'array' THEN parts.value END)
+            ) child WHERE parts.price = 0
+        )
+        SELECT name, price, CASE WHEN price = 0 THEN value #>> '{}' END AS text FROM parts
+        WHERE price > 0 OR jsonb_typeof(value) IN ('string', 'number', 'boolean')
+    LOOP
+        IF part.price > 0 THEN
+            total := total + part.price;
+        ELSIF part.name IN ('signature', 'encrypted_content') THEN
+            total := total + length(part.text) / 5;
+        ELSIF part.text <> '' THEN
+            -- Each piece that a tokenizer would roughly take as one becomes one character.
+            sample := left(part.text, 2000) || substr(part.text, greatest(2001, length(part.text) / 2), 2000);
+            pieces := length(regexp_replace(
+                sample,
+                E'[ _''-]?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,3}|[0-9]{1,3}| ?[!-/:-@[-`{-~]{1,3}|\\s{1,16}| ?[\\u00a1-\\u07ff]{1,2}',
+                'x', 'g'
+            )) - (octet_length(sample) - length(sample)) / 8;
+            total := total + pieces * length(part.text) / length(sample)
+                + CASE WHEN part.name IN ('content', 'text') OR part.text = 'text' THEN 0 ELSE 3 END;
+        END IF;
+    END LOOP;
+    RETURN least(total, 2147483647);
+END $$;
+
 CREATE FUNCTION turnfold.append(
     conversation_id text, messages json,
     key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
 ) RETURNS integer
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     max_depth constant integer := coalesce(nullif(current_setting('turnfold.max_depth', true), '')::integer, 100);
     size integer;
     n integer := 0;
     raw text;
-    prose text;
     message jsonb;
     kind text;
     cause text;
     roles text[] := '{}';
     counts integer[] := '{}';
 BEGIN
-    IF conversation_id IS NULL OR conversation_id !~ '\S' OR key !~ '\S' THEN
-        RAISE 'the conversation id or the key is empty. Nothing was stored.' USING ERRCODE = 'TF001';
+    IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' OR key !~ '[^[:space:]]' THEN
+        RAISE 'the conversation id or the key is empty; pass text that names it. Nothing was stored.' USING ERRCODE = 'TF001';
     END IF;
-    IF messages IS NULL OR extract(year FROM at) NOT BETWEEN 2 AND 9998 THEN
-        RAISE 'messages is null, or at is not a time in the years 2 to 9998. Nothing was stored.' USING ERRCODE = 'TF001';
+    IF messages IS NULL THEN
+        RAISE 'messages is null; pass a JSON object, or an array of them. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF extract(year FROM at) NOT BETWEEN 2 AND 9998 THEN
+        RAISE 'at is not a time in the years 2 to 9998. Nothing was stored.' USING ERRCODE = 'TF001';
     END IF;
     IF json_typeof(messages) <> 'array' THEN
         messages := json_build_array(messages);
@@ -41,137 +100,266 @@ BEGIN
         turnfold.check_limit('max_batch_messages', size, 10000),
         turnfold.check_limit('max_batch_bytes', octet_length(messages::text), 268435456);
 
-    FOR raw IN SELECT m::text FROM json_array_elements(messages) m LOOP
-        n := n + 1;
-        PERFORM turnfold.check_limit('max_message_bytes', octet_length(raw), 67108864);
-        -- Only a copy is inspected, without inline files and without the escapes that jsonb refuses.
-        prose := regexp_replace(raw, '(base64,|"data"\s*:\s*")[A-Za-z0-9+/=]+', '\1', 'g');
-        message := regexp_replace(prose, '\\u(0000|d[89a-f][0-9a-f]{2})', '\\ufffd', 'gi')::jsonb;
-        kind := CASE WHEN jsonb_typeof(message -> 'type') = 'string' THEN message ->> 'type' ELSE '' END;
-        cause := CASE
-            WHEN jsonb_typeof(message) <> 'object' THEN 'is not an object'
-            WHEN message ->> 'role' NOT IN ('user', 'assistant', 'system', 'developer', 'tool', 'function')
-                THEN 'has an unknown role; expected user, assistant, system, developer or tool'
-            WHEN message ->> 'role' IS NULL AND kind IN ('', 'message', 'text', 'human', 'ai')
-                AND NOT (message ? 'id' AND message - 'id' = '{}')
-                THEN 'has no role, and no type of a Responses item'
-            WHEN message @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', max_depth)::jsonpath
-                THEN 'is nested too deeply (turnfold.max_depth)'
-            WHEN message @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7e308)' THEN 'holds a number that is too large'
-        END;
-        IF cause IS NOT NULL THEN
-            RAISE 'message % of % %. Nothing was stored.', n, size, cause USING ERRCODE = 'TF001';
-        END IF;
-        roles[n] := CASE
-            WHEN message ->> 'role' = 'user' AND message -> 'content' @> '[{"type": "tool_result"}]' THEN 'tool'
-            WHEN message ->> 'role' IN ('user', 'assistant') THEN message ->> 'role'
-            WHEN message ->> 'role' IN ('system', 'developer') THEN 'system'
-            WHEN message ->> 'role' IS NULL AND kind !~ '_(output|response)$' THEN 'assistant'
-            ELSE 'tool'
-        END;
-        -- An estimate for the token threshold. Readers and workers count these turns exactly.
-        counts[n] := length(prose) / 4 + (octet_length(prose) - length(prose)) * 3 / 10
-            + CASE WHEN octet_length(raw) > octet_length(prose) + 256 THEN 1600 ELSE 0 END;
-    END LOOP;
+    BEGIN
+        FOR raw IN SELECT m::text FROM json_array_elements(messages) m LOOP
+            n := n + 1;
+            PERFORM turnfold.check_limit('max_message_bytes', octet_length(raw), 67108864);
+            message := turnfold.inspect(raw);
+            kind := CASE WHEN jsonb_typeof(message -> 'type') = 'string' THEN message ->> 'type' ELSE '' END;
+            cause := CASE
+                WHEN jsonb_typeof(message) <> 'object'
+                    THEN format('is a JSON %s; expected an object with a role and content', jsonb_typeof(message))
+                WHEN message ->> 'role' NOT IN ('user', 'assistant', 'system', 'developer', 'tool', 'function')
+                    THEN 'has an unknown role; expected user, assistant, system, developer or tool'
+                WHEN message ->> 'role' IS NULL AND kind IN ('', 'message', 'text', 'human', 'ai')
+                    AND NOT (message ? 'id' AND message - 'id' = '{}')
+                    THEN 'has no role, and no type of a Responses item'
+                WHEN message @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
+                    THEN 'holds a number that is too large'
+                -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
+                WHEN (
+                    SELECT min(quotes) < max(quotes) FROM unnest(ARRAY[raw, message::text]) form,
+                        replace(replace(form, E'\\\\', ''), E'\\"', '') bare,
+                        LATERAL (SELECT octet_length(bare) - octet_length(replace(bare, '"', ''))) q (quotes)
+                ) THEN 'repeats a key'
+            END;
+            IF cause IS NOT NULL THEN
+                RAISE 'message % of % %. Nothing was stored.', n, size, cause USING ERRCODE = 'TF001';
+            END IF;
+            IF message @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', max_depth)::jsonpath THEN
+                RAISE 'message % of % is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.',
+                    n, size, max_depth USING ERRCODE = 'TF004';
+            END IF;
+            roles[n] := CASE
+                WHEN message ->> 'role' = 'user' AND message -> 'content' @> '[{"type": "tool_result"}]' THEN 'tool'
+                WHEN message ->> 'role' IN ('user', 'assistant') THEN message ->> 'role'
+                WHEN message ->> 'role' IN ('system', 'developer') THEN 'system'
+                WHEN message ->> 'role' IS NULL AND kind !~ '_(output|response)$' THEN 'assistant'
+                ELSE 'tool'
+            END;
+            counts[n] := turnfold.estimate_tokens(message);
+        END LOOP;
+    EXCEPTION WHEN numeric_value_out_of_range THEN
+        RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
+    END;
     RETURN (turnfold.store_turns(
         conversation_id, messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
         array_fill(at, ARRAY[size]), key, policy, false
     )).last_seq;
 END $$;
 
+-- Pairs each tool result with the nearest open call. By place: a call's last result, and the results left over.
+CREATE FUNCTION turnfold.pair(messages jsonb[], roles text[], OUT last_result integer[], OUT unpaired integer[])
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    m jsonb;
+    link record;
+    place integer;
+    open_ids text[] := '{}';  -- newest first
+    open_places integer[] := '{}';
+BEGIN
+    last_result := array_fill(0, ARRAY[cardinality(messages)]);
+    unpaired := '{}';
+    FOR n IN 1..cardinality(messages) LOOP
+        m := messages[n];
+        CONTINUE WHEN roles[n] <> 'tool' AND jsonb_typeof(m -> 'content') = 'string' AND m ->> 'role' IS NOT NULL
+            AND NOT m ?| '{tool_calls,function_call}';
+        FOR link IN
+            SELECT roles[n] <> 'tool' AS is_call,
+                m ->> CASE WHEN m ? 'call_id' THEN 'call_id' WHEN m ? 'approval_request_id' THEN 'approval_request_id' ELSE 'id' END AS id
+            WHERE m ->> 'role' IS NULL AND (m ? 'call_id' OR roles[n] = 'tool' OR m ->> 'type' = 'mcp_approval_request')
+            UNION ALL SELECT false, m ->> 'tool_call_id' WHERE m ->> 'role' = 'tool'
+            UNION ALL SELECT false, 'function' WHERE m ->> 'role' = 'function'
+            UNION ALL SELECT true, c ->> 'id'
+            FROM jsonb_path_query(m, 'strict $.tool_calls[*] ? (@.type() == "object")', silent => true) c WHERE m ->> 'role' IS NOT NULL
+            UNION ALL SELECT true, 'function' WHERE m ->> 'role' IS NOT NULL AND m ->> 'function_call' NOT IN ('', '{}', 'false')
+            UNION ALL SELECT is_use, b ->> CASE WHEN is_use THEN 'id' ELSE 'tool_use_id' END
+            FROM jsonb_path_query(m, 'strict $.content[*] ? (@.type() == "object")', silent => true) b,
+                coalesce(right(b ->> 'type', 8) = 'tool_use', false) is_use
+            WHERE m ->> 'role' IS NOT NULL AND (is_use OR b ? 'tool_use_id')
+        LOOP
+            place := array_position(open_ids, link.id);
+            IF link.is_call THEN
+                open_ids := link.id || open_ids;
+                open_places := n || open_places;
+            ELSIF place IS NULL THEN
+                unpaired := unpaired || n;
+            ELSE
+                last_result[open_places[place]] := n;
+                open_ids := open_ids[:place - 1] || open_ids[place + 1:];
+                open_places := open_places[:place - 1] || open_places[place + 1:];
+            END IF;
+        END LOOP;
+    END LOOP;
+END $$;
+
+-- A long backlog is read in runs, and a group at the edge of a run may lack its other half.
+-- Gives the turns of one run that may stay.
+CREATE FUNCTION turnfold.whole_groups(
+    first_seq integer, messages jsonb[], roles text[], protected boolean[], is_oldest boolean, is_newest boolean
+) RETURNS SETOF integer
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    last_result constant integer[] := (turnfold.pair(messages, roles)).last_result;
+    m jsonb;
+    groups integer[] := '{}';
+    total integer := 0;
+    bound_through integer := 0;
+    in_response boolean := false;
+    is_reasoning boolean;
+BEGIN
+    FOR n IN 1..cardinality(messages) LOOP
+        m := messages[n];
+        is_reasoning := (m ->> 'type' = 'reasoning') IS TRUE;
+        in_response := in_response AND roles[n] = 'assistant' AND m ? 'type';
+        IF n = 1 OR NOT (n <= bound_through OR in_response OR roles[n] = 'tool'
+            OR (m ->> 'role' = 'system' AND jsonb_typeof(m -> 'content') = 'array') IS TRUE) THEN
+            total := total + 1;
+        END IF;
+        groups[n] := total;
+        bound_through := greatest(bound_through, last_result[n],
+            CASE WHEN is_reasoning OR m #>> '{content,-1,type}' IN ('thinking', 'redacted_thinking') THEN n + 1 END);
+        in_response := in_response OR (roles[n] = 'assistant' AND (is_reasoning OR m ? 'call_id'));
+    END LOOP;
+    RETURN QUERY
+    SELECT first_seq + x.n::integer - 1 FROM (
+        SELECT u.*, bool_or(u.is_protected) OVER (PARTITION BY u.number) AS stays
+        FROM unnest(groups, protected) WITH ORDINALITY u (number, is_protected, n)
+    ) x WHERE x.stays OR (is_oldest AND x.number < total) OR (is_newest AND x.number > 1);
+END $$;
+
+-- Works on the text, so that all else stays as written. NULL if nothing but thinking was there.
+CREATE FUNCTION turnfold.without_thinking(message text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    -- Stands in for every \u escape, since -> fails on some of them.
+    mask constant text := E'\\/' || md5(message);
+    masked constant text := replace(message, E'\\u', mask);
+    content constant json := masked::json -> 'content';
+BEGIN
+    RETURN (
+        SELECT replace(replace(masked, content::text, '[' || string_agg(block::text, ',' ORDER BY n) || ']'), mask, E'\\u')
+        FROM json_array_elements(content) WITH ORDINALITY b (block, n)
+        WHERE coalesce(block ->> 'type', '') NOT IN ('thinking', 'redacted_thinking')
+    );
+END $$;
+
 CREATE FUNCTION turnfold.context(conversation_id text) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
+LANGUAGE plpgsql STABLE SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     c turnfold.conversations;
     s turnfold.summaries;
-    summary_role text;
-    summary text;
-    t record;
-    change json[];
-    changes json[] := '{}';
-    changed integer[] := '{}';
-    cleared integer[] := '{}';
-    shortened integer[] := '{}';
-    front text[] := '{}';
-    rest text[] := '{}';
+    p turnfold.policies;
+    -- The turns in view, side by side.
+    seqs integer[];
+    pins boolean[];
+    roles text[];
+    bodies text[];
+    messages jsonb[];
+    hows text[];
+    hidden integer[] := '{}';  -- places in those arrays
+    front integer[] := '{}';
+    rest integer[] := '{}';
     left_out json[] := '{}';
+    start_after integer;
     expected integer;
-    call_id text;
     anthropic boolean;
+    drops_thinking boolean;
+    place integer;
+    summary text;
+    summary_message text;
 BEGIN
+    IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' THEN
+        RAISE 'the conversation id is empty; pass text that names it.' USING ERRCODE = 'TF001';
+    END IF;
     SELECT * INTO c FROM turnfold.conversations WHERE id = context.conversation_id;
     SELECT * INTO s FROM turnfold.summaries x WHERE x.conversation_id = c.id AND x.number = c.summary;
-    SELECT p.summary_role INTO summary_role FROM turnfold.policies p WHERE p.name = c.policy;
-    anthropic := coalesce(s.anthropic, false);
+    SELECT * INTO p FROM turnfold.policies WHERE name = c.policy;
+    start_after := coalesce(s.start_after, 0);
     expected := coalesce(s.through, 0) + 1;
-    FOR change IN SELECT ARRAY(SELECT json_array_elements(x)) FROM json_array_elements(s.changes) x LOOP
-        changed := changed || change[1]::text::integer;
-        changes := changes || change[2] || change[4];
-    END LOOP;
+    anthropic := coalesce(s.anthropic, false);
+    drops_thinking := turnfold.inspect(p.definition::text) @> '{"drop_old_thinking": true}';
 
-    FOR t IN
-        -- A section begins where a cut is certainly safe. One with unread turns in or next to it stays out,
-        -- and a pin keeps its whole section.
-        WITH read AS (
-            SELECT r.*, lag(r.seq, 1, coalesce(s.start_after, 0)) OVER w AS previous, lead(r.seq, 1, c.last_seq + 1) OVER w AS next,
-                r.role = 'user' OR r.seq <= coalesce(s.start_after, 0) + 1
-                    OR (r.role <> 'tool' AND lag(r.role) OVER w IN ('tool', 'user', 'system') AND lag(r.seq) OVER w = r.seq - 1) AS safe
-            FROM turnfold.read_context(c.id) r WHERE r.seq > 0 WINDOW w AS (ORDER BY r.seq)
-        ), sections AS (
-            SELECT *, count(*) FILTER (WHERE safe OR previous <> seq - 1) OVER (ORDER BY seq) AS section FROM read
-        )
-        SELECT seq, pinned, role, body, seq <= coalesce(s.start_after, 0) OR (role IN ('user', 'system'))
-            OR (bool_or(safe) OVER w AND bool_and(next = seq + 1) OVER w) AS whole
-        FROM sections WINDOW w AS (PARTITION BY section) ORDER BY seq
-    LOOP
-        CONTINUE WHEN NOT t.whole;
-        IF t.seq = ANY (changed) THEN
-            change := changes[2 * array_position(changed, t.seq) - 1 : 2 * array_position(changed, t.seq)];
-            CONTINUE WHEN change[1]::text = '"dropped"';
-            t.body := change[2]::text;
-            IF change[1]::text = '"cleared"' THEN
-                cleared := cleared || t.seq;
-            ELSE
-                shortened := shortened || t.seq;
-            END IF;
+    WITH read AS MATERIALIZED (
+        SELECT r.*, r.seq - row_number() OVER (PARTITION BY r.seq > start_after ORDER BY r.seq) AS run
+        FROM turnfold.read_context(c.id) r WHERE r.seq > 0
+    ), changes AS (
+        SELECT parts[1]::integer AS seq, btrim(parts[2], '"') AS how, parts[4] AS body
+        FROM json_array_elements(s.changes) x, LATERAL (SELECT ARRAY(SELECT json_array_elements(x)::text)) a (parts)
+    ), visible AS (
+        SELECT r.seq, r.pinned, r.role, coalesce(changes.body, r.body) AS body, changes.how
+        FROM read r LEFT JOIN changes USING (seq)
+        WHERE changes.body IS DISTINCT FROM 'null' AND (
+            r.seq <= start_after OR (SELECT count(*) FROM read WHERE seq > start_after) = c.last_seq - start_after
+            OR r.seq IN (
+                SELECT turnfold.whole_groups(
+                    min(seq), array_agg(turnfold.inspect(body) ORDER BY seq), array_agg(role ORDER BY seq),
+                    array_agg(pinned OR seq IN (c.last_user_seq, c.last_seq) ORDER BY seq),
+                    min(seq) = start_after + 1, max(seq) = c.last_seq
+                ) FROM read WHERE seq > start_after GROUP BY run
+            )
+        ) ORDER BY r.seq
+    )
+    SELECT array_agg(seq), array_agg(pinned), array_agg(role), array_agg(body), array_agg(how), array_agg(turnfold.inspect(body))
+    INTO seqs, pins, roles, bodies, hows, messages FROM visible;
+
+    -- A late result whose call is no longer in view would make the request invalid.
+    IF cardinality(seqs) < c.last_seq AND 'tool' = ANY (roles) THEN
+        hidden := (turnfold.pair(messages, roles)).unpaired;
+    END IF;
+    FOR n IN 1..coalesce(cardinality(seqs), 0) LOOP
+        CONTINUE WHEN roles[n] = 'tool' AND n = ANY (hidden);
+        IF drops_thinking AND seqs[n] <= s.seen_seq AND messages[n] -> 'content'
+            @> ANY (ARRAY['[{"type": "thinking"}]', '[{"type": "redacted_thinking"}]']::jsonb[]) THEN
+            bodies[n] := turnfold.without_thinking(bodies[n]);
+            CONTINUE WHEN bodies[n] IS NULL;
+            messages[n] := turnfold.inspect(bodies[n]);
+            hows[n] := 'shortened';
         END IF;
-        IF t.role = 'tool' AND s.number IS NOT NULL THEN
-            -- A late result whose call was folded away would make the request invalid.
-            call_id := (regexp_match(t.body, '"(?:tool_call_id|call_id|tool_use_id)"\s*:\s*("[^"]*")'))[1];
-            CONTINUE WHEN call_id IS NOT NULL AND NOT EXISTS (
-                SELECT FROM generate_series(cardinality(rest), 1, -1) i WHERE strpos(rest[i], call_id) > 0
-                UNION ALL SELECT FROM unnest(front) earlier WHERE strpos(earlier, call_id) > 0
-            );
-        END IF;
-        anthropic := anthropic OR t.body ~ '"type"\s*:\s*"(tool_use|tool_result|thinking|redacted_thinking)"|"source"\s*:\s*\{';
-        IF t.seq <= c.leading_turns OR (t.pinned AND t.seq <= s.start_after) THEN
-            front := front || t.body;
+        anthropic := anthropic OR (messages[n] @? 'strict $ ? (exists(@.content[*] ? (exists(@.source) || exists(@.cache_control)
+            || @.type like_regex "^((redacted_)?thinking|(server_|mcp_)?tool_use|tool_result|container_upload)$"
+            || (@.type == "text" && $.role == "assistant"))))') IS TRUE;
+        IF s.text IS NOT NULL AND pins[n]
+            AND (seqs[n] <= start_after OR (seqs[n] = cardinality(front) + 1 AND roles[n] = 'system')) THEN
+            front := front || n;
         ELSE
-            rest := rest || t.body;
+            rest := rest || n;
         END IF;
-        IF t.seq > expected THEN
-            left_out := left_out || json_build_array(expected, t.seq - 1);
+        IF seqs[n] > expected THEN
+            left_out := left_out || json_build_array(expected, seqs[n] - 1);
         END IF;
-        expected := greatest(expected, t.seq + 1);
+        expected := greatest(expected, seqs[n] + 1);
     END LOOP;
     IF expected <= c.last_seq THEN
         left_out := left_out || json_build_array(expected, c.last_seq);
     END IF;
 
     IF s.text IS NOT NULL THEN
+        -- Anthropic's requests begin with a user turn, so the summary goes before a pinned reply.
+        SELECT min(i) INTO place FROM generate_subscripts(front, 1) i WHERE roles[front[i]] <> 'system';
+        IF anthropic AND roles[front[place]] <> 'user' THEN
+            rest := ARRAY(SELECT unnest(front[place:] || rest) ORDER BY 1);
+            front := front[:place - 1];
+        END IF;
         summary := concat_ws(E'\n\n', nullif(s.text, ''), nullif(s.facts_text, ''));
-        front := front || json_build_object(
-            'role', CASE WHEN summary_role <> 'auto' THEN summary_role WHEN anthropic THEN 'user' ELSE 'system' END,
+        summary_message := json_build_object(
+            'role', CASE WHEN p.summary_role <> 'auto' THEN p.summary_role WHEN anthropic THEN 'user' ELSE 'system' END,
             'content', '[Earlier conversation summary]: ' || summary
-        )::text;
+        );
+        front := front || 0;  -- a place that holds no turn
     END IF;
-    RETURN json_build_object(
-        'messages', ('[' || array_to_string(front || rest, ',') || ']')::json,
-        'summary', summary,
-        'summarized_through', coalesce(s.through, 0),
-        'last_seq', coalesce(c.last_seq, 0),
-        'left_out', left_out,
-        'cleared', cleared,
-        'shortened', shortened
+    RETURN (
+        SELECT json_build_object(
+            'messages', ('[' || coalesce(string_agg(coalesce(t.body, summary_message), ',' ORDER BY o.i), '') || ']')::json,
+            'summary', summary,
+            'summarized_through', coalesce(s.through, 0),
+            'last_seq', coalesce(c.last_seq, 0),
+            'seqs', coalesce(array_agg(t.seq ORDER BY o.i), '{}'),
+            'left_out', left_out,
+            'cleared', coalesce(array_agg(t.seq ORDER BY t.seq) FILTER (WHERE t.how = 'cleared'), '{}'),
+            'shortened', coalesce(array_agg(t.seq ORDER BY t.seq) FILTER (WHERE t.how = 'shortened'), '{}')
+        )
+        FROM unnest(front || rest) WITH ORDINALITY o (n, i)
+        LEFT JOIN unnest(seqs, bodies, hows) WITH ORDINALITY t (seq, body, how, n) USING (n)
     );
 END $$;

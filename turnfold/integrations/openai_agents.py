@@ -1,0 +1,109 @@
+"""A session for the OpenAI Agents SDK."""
+
+from typing import Any, cast
+
+try:
+    from agents import FunctionTool, TResponseInputItem
+    from agents.memory import SessionABC
+    from agents.run import CallModelData, ModelInputData
+except ModuleNotFoundError as error:
+    error.add_note("Install Turnfold with its `agents` extra.")
+    raise
+
+from turnfold.context import Context
+from turnfold.integrations import tools
+from turnfold.integrations.running import Client, check_client, retry_async, run_async
+from turnfold.messages.checks import MAX_SEQ, check_id, check_message, check_number, check_query
+from turnfold.messages.groups import links
+from turnfold.messages.shapes import role_of, type_of
+from turnfold.messages.text import plain_text
+from turnfold.messages.turn import Message
+from turnfold.policy.definition import Policy
+from turnfold.storage import edits, turns
+from turnfold.storage.statement import Program
+
+__all__ = ["TurnfoldSession"]
+
+
+class TurnfoldSession(SessionABC):
+    """Gives the runner the summary and the recent items. It holds no state, so make one for each run.
+
+    `max_tokens` is the history's budget. `query`, usually the run's input, turns recall on.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        client: Client,
+        *,
+        max_tokens: int | None = None,
+        query: str | None = None,
+        policy: str | Policy | None = None,
+    ) -> None:
+        self._client = check_client(client)
+        self._operations = client._operations
+        settings = client.settings
+        self.session_id = check_id(session_id, settings)
+        self._max_tokens = None if max_tokens is None else check_number(max_tokens, "max_tokens")
+        self._query = None if query is None else check_query(query, settings)
+        self._policy = policy
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """With a limit, the newest items as they were stored: the runner checks them before it pops."""
+        if limit is not None:
+            newest = await run_async(self._client, turns.newest(self.session_id, min(max(limit, 0), MAX_SEQ)))
+            return [cast(TResponseInputItem, turn.message) for turn in newest]
+        context = await self._context()
+        items = context.messages
+        if context.report.recalled and items[-1].get("role") == "assistant":
+            # The newest user turn is the run's input, which the runner is about to add.
+            place = max(place for place, seq in enumerate(context.report.seqs) if seq is None)
+            items.append(items.pop(place))
+        return items
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        if items:
+            program = self._operations.append(self.session_id, items, None, None, False, self._policy, False)
+            await run_async(self._client, program)
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        return cast(TResponseInputItem | None, await retry_async(self._client, self._pop))
+
+    async def clear_session(self) -> None:
+        await run_async(self._client, self._operations.delete(self.session_id))
+
+    async def refresh(self, call: CallModelData[Any]) -> ModelInputData:
+        """For RunConfig(call_model_input_filter=...): folds and the budget then apply within a run too."""
+        given = call.model_data
+        newest = await self.get_items(1)
+        # The runner holds some items back, as until a guardrail passes. The stored ones would then not do.
+        if not (newest and given.input and self._gist(newest[0]) == self._gist(given.input[-1])):
+            return given
+        return ModelInputData(input=(await self._context()).messages, instructions=given.instructions)
+
+    def tool(self, *, max_tokens: int = tools.MAX_TOKENS) -> FunctionTool:
+        """The tool with which an agent searches this conversation, or reopens a turn of it."""
+        check_number(max_tokens, "max_tokens", tools.LEAST_TOKENS)
+        definition = tools.tool_definition("responses")
+
+        async def invoke(_: Any, arguments: str) -> str:
+            return await tools.run_tool_async(self._client, self.session_id, arguments, max_tokens=max_tokens)
+
+        return FunctionTool(tools.TOOL_NAME, definition["description"], definition["parameters"], invoke)
+
+    async def _context(self) -> Context:
+        program = self._operations.context(self.session_id, self._max_tokens, self._query)
+        return await run_async(self._client, program)
+
+    def _gist(self, item: object) -> tuple[object, ...]:
+        message = check_message(item, self._client.settings)
+        return role_of(message), type_of(message) or "message", plain_text(message), list(links(message))
+
+    def _pop(self) -> Program[Message | None]:
+        if not (newest := (yield from turns.newest(self.session_id, 1))):
+            return None
+        seq = newest[0].seq
+        _, due = yield from edits.rewind(self.session_id, seq - 1, if_last_seq=seq)
+        if due:
+            self._operations.publisher.wake(self.session_id)
+        return newest[0].message
