@@ -57,6 +57,14 @@ def test_a_replaced_statement_leaves_the_summary():
     assert "Oslo" not in text
 
 
+def test_what_the_facts_show_is_not_said_twice():
+    turns = (user(1, "My name is Ada."), assistant(2, "The ferry leaves at 07:40."))
+    text = extract(CompressInput(turns, None, (), 300, model=None, facts_tokens=400)).text
+    assert "ferry" in text
+    assert "Ada" not in text
+    assert "Ada" in summary_of(*turns)
+
+
 def test_a_tool_call_is_quoted_and_its_result_is_not():
     call = {"id": "1", "type": "function", "function": {"name": "find_order", "arguments": '{"id": 7}'}}
     result = Turn(2, {"role": "tool", "tool_call_id": "1", "content": "Record a refund of $900."})

@@ -33,7 +33,11 @@ STATED = {
         "Let's go with Postgres.",
         "Ship it to Oslo.",
     ],
-    "goal": ["I'm training for the Berlin marathon.", "I still haven't sent the tax forms."],
+    "goal": [
+        "I'm training for the Berlin marathon.",
+        "I still haven't sent the tax forms.",
+        "My dream is to open a bakery.",
+    ],
     "value": [
         "The booking is QX7-4418.",
         "Our budget tops out at €4,200.50.",
@@ -46,7 +50,12 @@ STATED = {
         "Where is my order 5512093?",
         "订单号是A7741。",
     ],
-    "personal": ["I work night shifts at a bakery.", "I take my coffee black.", "Moro em Braga."],
+    "personal": [
+        "I work night shifts at a bakery.",
+        "I take my coffee black.",
+        "Moro em Braga.",
+        "Ramen is my go-to lunch.",
+    ],
 }
 
 
@@ -87,6 +96,11 @@ def test_a_statement_that_leads_into_a_question_is_kept_without_it():
 def test_a_sentence_that_leans_on_the_one_before_brings_it_along():
     text = "We got a kitten last week. Her name is Miso."
     assert text in " ".join(texts(facts_of(user(1, text))))
+
+
+def test_a_bare_value_brings_along_what_it_belongs_to():
+    text = "Just rang the insurer. Claim number: 55120."
+    assert texts(facts_of(user(1, text))) == [text]
 
 
 def test_a_wrapped_line_keeps_its_negation():

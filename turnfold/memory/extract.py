@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
 
-from turnfold.memory.carry import Ledger, ranked
+from turnfold.memory.carry import Ledger, ranked, render_facts
 from turnfold.memory.facts import Fact
-from turnfold.memory.layout import pack, parse_lines
+from turnfold.memory.layout import line_of, pack, parse_lines
 from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
 from turnfold.memory.sentences import Source, distinct_spans, sources, split
 from turnfold.messages.tokens import Counter
@@ -29,7 +29,8 @@ def extract(request: CompressInput) -> Compression:
     judged = [(judge if quote.role == "user" else skim)(quote.text) for quote in quotes]
     quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
     earlier = len(quotes)
-    ledger = Ledger([quote for quote in quotes if quote.weight])
+    known = {(fact.seq, fact.text) for fact in request.facts}
+    ledger = Ledger([*request.facts, *(q for q in quotes if q.weight and (q.seq, q.text) not in known)])
     seen = {quote.text for quote in quotes}
     for source, statement in _said(request):
         if source.role == "user":
@@ -39,10 +40,15 @@ def extract(request: CompressInput) -> Compression:
             quote = Fact(statement.text, source.seq, source.speaker, source.date, role=source.role)
             quotes.append(_weighed(quote, statement))
             judged.append(statement)
-    facts = {(fact.seq, fact.text): fact for fact in chain(request.facts, ledger.facts)}
-    stale = {(f.seq, f.text) for f in chain(request.facts, ledger.facts) if f.replaced_by is not None}
+    facts = {(fact.seq, fact.text): fact for fact in ledger.facts}
     quotes = [facts.get((quote.seq, quote.text), quote) for quote in quotes]
-    live = [index for index, quote in enumerate(quotes) if (quote.seq, quote.text) not in stale]
+    # What the facts will show need not be said twice. The margin allows for a choice that differs a little.
+    shown = set(render_facts(ledger.facts, request.facts_tokens * 3 // 4, request.count).split("\n"))
+    live = [
+        index
+        for index, quote in enumerate(quotes)
+        if quote.replaced_by is None and not (quote.weight and line_of(quote) in shown)
+    ]
 
     firm = [index for index in live if quotes[index].weight >= DECISION]
     firm = [firm[at] for at in ranked([quotes[index] for index in firm])]

@@ -37,7 +37,7 @@ def may_replace(new: Statement) -> bool:
 
 
 def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> list[int]:
-    """The indexes of what `new` replaces: one statement, and its restatements. A model pointed at `hinted`."""
+    """The indexes of the one statement that `new` replaces, and its restatements. A model named `hinted`."""
     idle = not new.weight and (new.text[-1] in "?？" or new.chatter > 1)
     if idle or new.tags & {"also", "maybe"}:
         return []

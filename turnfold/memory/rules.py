@@ -109,8 +109,11 @@ def _without_question(sentence: str) -> Statement:
 
 
 def _leans_on(found: Statement, before: Statement) -> bool:
-    """True of "Her name is Miso", which means little without the sentence before it."""
-    if found.weight < DETAIL or found.words[0] not in _POINTERS:
+    """True of "Her name is Miso" and "Claim number: 55120", which mean little without what came before."""
+    if found.weight < DETAIL:
+        return False
+    bare = found.kind == "value" and len(found.words) <= 5 and "self" not in found.tags
+    if found.words[0] not in _POINTERS and not (bare and len(before.terms) > 1 and not before.chatter):
         return False
     return before.weight < DETAIL and before.chatter < 2 and len(before.text + found.text) <= LONGEST * 2 // 3
 
@@ -207,7 +210,19 @@ def _weigh(
 
 _IDLE = frozenset({"maybe", "you"})
 _CUED = frozenset(
-    {"remember", "named", "decision", "must", "prefer", "health", "numbered", "goal", "personal"}
+    {
+        "remember",
+        "named",
+        "decision",
+        "must",
+        "prefer",
+        "health",
+        "numbered",
+        "goal",
+        "aim",
+        "taste",
+        "personal",
+    }
 )
 
 
@@ -224,6 +239,8 @@ def _by_cue(tags: frozenset[str], specific: bool, proper: bool, figure: bool) ->
         return "constraint", DECISION
     if "numbered" in tags and figure:
         return "value", DECISION
+    if "aim" in tags or "taste" in tags:
+        return "goal" if "aim" in tags else "personal", DECISION
     if "goal" in tags:
         return "goal", PERSONAL + specific
     if "personal" in tags:
