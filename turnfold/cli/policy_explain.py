@@ -18,7 +18,7 @@ from turnfold.cli.terminal import console, database_url_option, inert
 from turnfold.errors import BudgetExceeded
 from turnfold.plugins import load_plugins
 from turnfold.policy import engine
-from turnfold.policy.assemble import _without_old_thinking, assemble
+from turnfold.policy.assemble import assemble, without_old_thinking
 from turnfold.policy.definition import stored_policy
 from turnfold.policy.fold import plan
 from turnfold.policy.goals import Fit
@@ -111,7 +111,7 @@ def _read(id: str, max_tokens: int | None, settings: Settings) -> Program[Record
         return None
     view, policy, means = found.view, found.policy, engine.Means(step_seconds=settings.step_seconds)
     if policy.drop_old_thinking and view.summary.seen_seq:
-        view = _without_old_thinking(view, view.summary.seen_seq, means.count)
+        view = without_old_thinking(view, view.summary.seen_seq, means.count)
     read: Record = {"budget": budget, "tokens": view.tokens, "decision": None, "result": None, "error": None}
     if view.tokens > budget:
         read["decision"] = asdict(engine.explain(view, Fit(policy, budget), means))
