@@ -1,0 +1,1 @@
+"""The fault run: writers, readers and workers under seeded faults, and then an independent check."""
