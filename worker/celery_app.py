@@ -25,6 +25,7 @@ _HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that 
 
 # Not current, and its task not shared, or this app would take over from a host application's own.
 app = Celery("turnfold", set_as_current=False)
+app.events.dispatcher_cls = "turnfold.worker.task_events:Dispatcher"
 
 
 class _Process:
