@@ -47,21 +47,33 @@ def plan(
     seqs = {turn.key: seq for seq, turn in stored.items() if turn.key}
     known = {place: seqs[entry.key] for place, entry in given.items() if entry.key in seqs}
     follows = checkpointed if mirror is None else mirror
+    if not follows:
+        # A question that was reworded under its old id is a new one.
+        known = {
+            place: seq
+            for place, seq in known.items()
+            if (given[place].role != "user" and place < size - 1) or _same(given[place], stored[seq])
+        }
     spoken = any(given[place].role != "system" for place in known)
     if spoken and follows:
         start, seq = _first_difference(given, stored, known)
-        return Plan(seq, start, seq)
+        only_first = all(place == 0 or given[place].role == "system" for place in known)
+        trimmed = only_first and max(known) < start < size and _moved_on(stored, seq)
+        return Plan(last if trimmed else seq, start, seq)
 
     start, seq = (max(known) + 1, known[max(known)]) if spoken else _longest_overlap(given, stored)
     if mirror and start and given[start - 1].role != "system":
         return Plan(seq, start, seq)
     if start == size and seq < last and given[size - 1].role == "user":
         # The question is asked again. Its old reply goes, unless the conversation has moved on since.
-        moved_on = any(n not in stored or stored[n].role == "user" for n in range(seq + 1, last + 1))
-        return Plan(last, size - 1, last) if moved_on else Plan(seq, start, seq)
+        return Plan(last, size - 1, last) if _moved_on(stored, seq) else Plan(seq, start, seq)
     if start < size and seq < last and stored[last].role == "user" and stored[last].gist == given[start].gist:
         return Plan(last - 1, start, last)  # a failed run, sent again under a new id
     return Plan(last, start, seq)
+
+
+def _moved_on(stored: Mapping[int, Entry], seq: int) -> bool:
+    return any(n not in stored or stored[n].role == "user" for n in range(seq + 1, max(stored) + 1))
 
 
 def _first_difference(

@@ -165,7 +165,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
     def _store(self, thread: _Thread, messages: Sequence[BaseMessage]) -> Program[int]:
         """Brings the conversation up to the list, and returns the turn of the list's last message."""
-        given, stored = yield from self._compare(thread.id, messages)
+        given, stored = yield from self._compare(thread, messages)
         keep, start, end = plan(given, stored, mirror=self._mirror, checkpointed=thread.checkpointed)
         last = max(stored, default=0)
         if start == len(messages) and keep == last:
@@ -190,7 +190,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         return last
 
     def _compare(
-        self, id: str, messages: Sequence[BaseMessage]
+        self, thread: _Thread, messages: Sequence[BaseMessage]
     ) -> Program[tuple[dict[int, Entry], dict[int, Entry]]]:
         """The end of the list, back to a message that is stored, and the turns to compare it with."""
         size, width = len(messages), WINDOW
@@ -200,10 +200,11 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             given |= {place: self._entry(messages[place]) for place in range(first, size - len(given))}
             keys = {entry.key for entry in given.values() if entry.key}
             # Turns that another writer stored have no key, but may stand at the same places.
-            stored = yield from _read(id, list(keys), WINDOW, range(max(1, size - WINDOW), size + 1))
+            stored = yield from _read(thread.id, list(keys), WINDOW, range(max(1, size - WINDOW), size + 1))
             if first == 0 or any(turn.key in keys for turn in stored.values()):
                 return given, stored
-            if stored and plan(given, stored, mirror=False, checkpointed=False).start > 0:
+            by_text = not (thread.checkpointed and any(turn.key for turn in stored.values()))
+            if by_text and stored and plan(given, stored, mirror=False, checkpointed=False).start > 0:
                 return given, stored
             width *= 8
 

@@ -24,6 +24,9 @@ from turnfold.storage.statement import Program
 
 __all__ = ["TurnfoldSession"]
 
+# The runner keeps these on stored items, and takes them off before a model call.
+_INTERNAL = ("_agents_tool_description", "_agents_tool_title", "created_by")
+
 
 class TurnfoldSession(SessionABC):
     """Gives the runner the summary and the recent items. It holds no state, so make one for each run.
@@ -79,7 +82,12 @@ class TurnfoldSession(SessionABC):
         # The runner holds some items back, as until a guardrail passes. The stored ones would then not do.
         if not (newest and given.input and self._gist(newest[0]) == self._gist(given.input[-1])):
             return given
-        return ModelInputData(input=(await self._context()).messages, instructions=given.instructions)
+        items = (await self._context()).messages
+        # Nor would a call that an earlier run left unanswered, which the runner has removed.
+        if _unanswered(items) - _unanswered(given.input):
+            return given
+        sendable: Any = [{k: v for k, v in item.items() if k not in _INTERNAL} for item in items]
+        return ModelInputData(input=sendable, instructions=given.instructions)
 
     def tool(self, *, max_tokens: int = tools.MAX_TOKENS) -> FunctionTool:
         """The tool with which an agent searches this conversation, or reopens a turn of it."""
@@ -107,3 +115,8 @@ class TurnfoldSession(SessionABC):
         if due:
             self._operations.publisher.wake(self.session_id)
         return newest[0].message
+
+
+def _unanswered(items: list[Any]) -> set[str]:
+    found = [link for item in items if isinstance(item, dict) for link in links(item)]
+    return {id for is_call, id in found if is_call} - {id for is_call, id in found if not is_call}
