@@ -63,6 +63,7 @@ CREATE TABLE turnfold.turns (
 CREATE UNIQUE INDEX turns_key ON turnfold.turns (conversation_id, key) WHERE key IS NOT NULL;
 CREATE INDEX turns_pinned ON turnfold.turns (conversation_id, seq) WHERE pinned;
 
+-- Every read takes the current summary, so it stays in its row, uncompressed.
 CREATE TABLE turnfold.summaries (
     conversation_id text COLLATE "C" NOT NULL,
     number integer NOT NULL,
@@ -98,7 +99,7 @@ CREATE TABLE turnfold.summaries (
     worker text NOT NULL,
     created_at timestamptz NOT NULL,
     PRIMARY KEY (conversation_id, number)
-);
+) WITH (toast_tuple_target = 8000);
 
 CREATE TABLE turnfold.facts (
     conversation_id text COLLATE "C" NOT NULL,

@@ -71,8 +71,6 @@ BEGIN
         FROM turnfold.index_batches b WHERE b.conversation_id = conversation) THEN
         PERFORM turnfold.index_merge(conversation);
     END IF;
-    -- The commit of the fold's summary flushes this one too. If it is lost before, it is lost whole and redone.
-    PERFORM set_config('synchronous_commit', 'off', true);
     RETURN indexed;
 END $$;
 

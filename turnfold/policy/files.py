@@ -15,6 +15,7 @@ from turnfold.textfile import decode_text
 _FIELDS = tuple(Policy().to_dict())
 _GROUPS = ("policy", "policies")
 _SLIPS = (
+    (r"^\s*```", "Remove the lines of backticks."),
     (r"[“”‘’]", 'Use straight quotes (").'),
     (r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]", "The line holds an unusual space; type a plain one."),
     (r"^\s*(\{|\w+\s*:)", "The file must be TOML, with lines like: threshold = 20"),

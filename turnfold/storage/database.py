@@ -29,6 +29,8 @@ Cursor = TypeVar("Cursor", psycopg.Cursor[Any], psycopg.AsyncCursor[Any])
 _PATIENCE = 40
 _CONFLICTS = ("40001", "40P01")  # rolled back, so safe to repeat
 _CONFLICT_TRIES = 20
+_BACKEND = "SELECT pg_backend_pid()"
+_UNKNOWN = 2**31  # the prepare_threshold of a connection that has not been asked what it leads to
 _inherited: list[Any] = []  # a parent's connections: a child may neither use nor close them
 
 
@@ -39,7 +41,7 @@ class _Pool(Generic[Cursor]):
         self._options: dict[str, Any] = {
             **connect_options(settings),
             "autocommit": True,
-            "prepare_threshold": None,
+            "prepare_threshold": _UNKNOWN,
         }
         self._seconds = settings.statement_seconds
         self._size = size or settings.pool_size
@@ -99,6 +101,11 @@ class _Pool(Generic[Cursor]):
                 cursor.connection.pgconn.finish()
 
 
+def _allow_preparing(connection: psycopg.BaseConnection[Any], backend: Rows) -> None:
+    """A pooler gives out a process id of its own, and may send each statement to another session."""
+    connection.prepare_threshold = 0 if backend[0][0] == connection.info.backend_pid else None
+
+
 def drive(program: Program[T], execute: Callable[[Statement], Rows]) -> T:
     try:
         statement = next(program)
@@ -148,7 +155,11 @@ class Database(_Pool[psycopg.Cursor[Any]]):
         self._watch(cursor, statement)
         failure = None
         try:
-            cursor.execute(statement.sql, statement.params or None, binary=statement.binary)
+            if cursor.connection.prepare_threshold == _UNKNOWN:
+                _allow_preparing(cursor.connection, cursor.execute(_BACKEND).fetchall())
+            cursor.execute(
+                statement.sql, statement.params or None, prepare=statement.hot, binary=statement.binary
+            )
             return cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             failure = error
@@ -201,7 +212,11 @@ class AsyncDatabase(_Pool[psycopg.AsyncCursor[Any]]):
         self._watch(cursor, statement)
         failure = None
         try:
-            await cursor.execute(statement.sql, statement.params or None, binary=statement.binary)
+            if cursor.connection.prepare_threshold == _UNKNOWN:
+                _allow_preparing(cursor.connection, await (await cursor.execute(_BACKEND)).fetchall())
+            await cursor.execute(
+                statement.sql, statement.params or None, prepare=statement.hot, binary=statement.binary
+            )
             return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:
             failure = error

@@ -75,7 +75,7 @@ def recall(
     if records:
         outline = Outline(range(indexed), records)
     elif pages := best_pages(asked, postings, indexed):
-        [(pages, records)] = yield Statement(_PAGES, (conversation_id, _array(pages)), binary=True)
+        [(pages, records)] = yield Statement(_PAGES, (conversation_id, _array(pages)), binary=True, hot=True)
         if not records:
             return None
         outline = Outline(pages, records)
@@ -84,7 +84,7 @@ def recall(
     places = Ranking(asked, postings, indexed, outline).places(room)
     if not (chosen := choose(candidates(outline, places, present), room)):
         return None
-    [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)))
+    [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)), hot=True)
     return assemble(chosen, json.loads(turns), room, count)
 
 
@@ -104,7 +104,7 @@ def _lookup(
     conversation_id: str, keys: list[int], outline: int, least: int = MIN_POSTINGS
 ) -> Program[_Lookup]:
     params = (conversation_id, pack(keys), least, max(least, MAX_POSTINGS), outline)
-    [(indexed, merged, entries, records)] = yield Statement(_LOOKUP, params, binary=True)
+    [(indexed, merged, entries, records)] = yield Statement(_LOOKUP, params, binary=True, hot=True)
     return _Lookup(indexed, decode(keys, merged or b"", entries or b""), records)
 
 

@@ -16,6 +16,7 @@ class Statement(NamedTuple):
     params: Sequence[Any] | Mapping[str, Any] = ()
     binary: bool = False  # ask for the rows in binary form
     patient: bool = False  # its work grows with the conversation, so it gets a longer deadline
+    hot: bool = False  # on every request, and with only one possible plan, so it is worth preparing
 
 
 Program = Generator[Statement, Rows, T]

@@ -40,7 +40,9 @@ def append(
     in_transaction: bool = False,
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
-    rows = yield Statement(sql, (conversation_id, *_columns(turns), key, policy), patient=len(turns) > 1000)
+    rows = yield Statement(
+        sql, (conversation_id, *_columns(turns), key, policy), patient=len(turns) > 1000, hot=True
+    )
     return Appended(*rows[0])
 
 

@@ -20,7 +20,9 @@ class Read(NamedTuple):
 
 
 def read_view(conversation_id: str, count: Counter = count_text) -> Program[Read | None]:
-    rows = yield Statement("SELECT * FROM turnfold.read_context(%s)", (conversation_id,), binary=True)
+    rows = yield Statement(
+        "SELECT * FROM turnfold.read_context(%s)", (conversation_id,), binary=True, hot=True
+    )
     if not rows:
         return None
     facts, head = rows[0][3], json.loads(rows[0][5])
