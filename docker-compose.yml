@@ -26,6 +26,8 @@ x-checks: &checks
 services:
   postgres:
     image: postgres:18
+    # The role shares the schema's name, so by default an application's tables would land in ours.
+    command: [postgres, -c, search_path=public]
     restart: unless-stopped
     environment:
       POSTGRES_USER: turnfold

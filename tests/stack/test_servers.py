@@ -28,6 +28,10 @@ def test_postgres_is_utf8_on_loopback_and_wants_its_password(postgres):
         query(postgres.url.replace(postgres.password, "wrong"), "SELECT 1")
 
 
+def test_an_applications_tables_stay_out_of_turnfolds_schema(sql):
+    assert sql("SELECT current_schema()") == [("public",)]
+
+
 def test_postgres_keeps_a_commit_through_a_kill_and_a_restart(own_postgres):
     query(own_postgres.url, "CREATE TABLE kept AS SELECT 7 AS n")
     own_postgres.kill()

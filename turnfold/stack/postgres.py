@@ -47,6 +47,8 @@ class Postgres(Process):
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 200,
+            # The role shares the schema's name, so by default an application's tables would land in ours.
+            "search_path": "public",
             # A failed statement's parameters would be message text.
             "log_error_verbosity": "terse",
             **({} if durable else _NOT_DURABLE),
