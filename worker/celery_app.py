@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import threading
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +53,11 @@ class _Consumer(Consumer):  # type: ignore[misc]
         )
         return super().ensure_connected(conn)
 
+    def on_ready(self) -> None:
+        # No message is worth saving, and kombu would write a temporary file whenever it cannot put one back.
+        self.task_consumer.channel.do_restore = False
+        super().on_ready()
+
 
 def _configuration() -> dict[str, Any]:
     try:
@@ -64,9 +70,12 @@ def _configuration() -> dict[str, Any]:
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "broker_transport_options": {
-            "socket_timeout": 5,
-            "socket_connect_timeout": 5,
+            "socket_timeout": max(1, settings.connect_seconds),
+            "socket_connect_timeout": max(1, settings.connect_seconds),
             "socket_keepalive": True,
+            # Leases and the sweep redeliver. An ack that went to Redis could time out, and kombu would
+            # then count that slot as busy for ever.
+            "ack_emulation": False,
         },
         "accept_content": ["json"],
         "task_default_queue": settings.queue,
@@ -120,6 +129,8 @@ app.steps["worker"].add(_Lifecycle)
 def _prepare(settings: Settings, name: str) -> None:
     runtime = Runtime(settings, name)
     logs.configure(settings.log_level)
+    # At each loss of Redis, Celery would advise cancelling running folds.
+    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     try:
         runtime.check()
     except NotMigrated:

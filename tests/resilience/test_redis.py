@@ -1,10 +1,12 @@
+import time
+
 from tests.support import eventually
 
 
 def test_a_worker_keeps_all_its_slots_through_restarts_flushes_and_a_freeze(
     tf, chat, model, own_redis, start_worker
 ):
-    worker = start_worker(TURNFOLD_CONCURRENCY=2, TURNFOLD_LEASE_SECONDS=60)
+    worker = start_worker(TURNFOLD_CONCURRENCY=2, TURNFOLD_LEASE_SECONDS=60, TURNFOLD_CONNECT_SECONDS=1)
 
     def crash():
         own_redis.kill()
@@ -12,7 +14,8 @@ def test_a_worker_keeps_all_its_slots_through_restarts_flushes_and_a_freeze(
 
     def freeze():
         own_redis.freeze()
-        eventually(lambda: len(worker.events("sweep_failing")) > failures)
+        gate.release()
+        time.sleep(2.5)  # the fault itself: the folds end, and the worker's sockets time out
         own_redis.thaw()
 
     faults = [crash, own_redis.restart, own_redis.flush, crash, own_redis.flush, freeze, lambda: None]
@@ -23,12 +26,13 @@ def test_a_worker_keeps_all_its_slots_through_restarts_flushes_and_a_freeze(
         for id in ids:
             tf.append(id, chat("tea"))
         gate.wait(2)
-        failures = len(worker.events("sweep_recovered"))
         fault()
         gate.release()
         for id in ids:
             tf.wait(id)
     assert worker.running
+    assert "EMERGENCY" not in worker.log
+    assert "DeprecationWarning" not in worker.log
     assert len(model.requests) == 3 * len(faults)
 
 
