@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 from click.testing import CliRunner
@@ -46,3 +47,11 @@ def fold(tf, chat):
             tf.wait(id)
 
     return run
+
+
+@pytest.fixture
+def dead_redis_url():
+    """An address at which nothing listens, and nothing else can while the test runs."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"redis://:hunter2@127.0.0.1:{held.getsockname()[1]}/0"

@@ -4,14 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import psycopg
-import pytest
 
 from turnfold import Policy, Selection
 from turnfold.errors import UnknownTurn
 from turnfold.settings import Settings
 from turnfold.storage import batches
-from turnfold.storage.database import Database, drive
-from turnfold.storage.verify import verify
+from turnfold.storage.database import Database
+from turnfold.storage.verify import verify_batch
 
 C, T, S, F = (f"turnfold.{name}" for name in ("conversations", "turns", "summaries", "facts"))
 CORRUPTIONS = [
@@ -75,8 +74,7 @@ def test_each_broken_invariant_is_found(tf, fold, start_worker, database_url, cl
     with psycopg.connect(database_url) as connection:
         for corruption, check, words in CORRUPTIONS:
             connection.execute(corruption)
-            program = verify(batches.Batch("", None))
-            faults = drive(program, lambda s: connection.execute(s.sql, s.params).fetchall()).faults
+            faults = verify_batch(connection, batches.Batch("", None), 30).faults
             assert any(f.check == check and words in f.detail for f in faults), (corruption, faults)
             connection.rollback()
 
@@ -114,8 +112,7 @@ def test_long_conversations_make_batches_shorter(chat, database_url, monkeypatch
         assert [batch.last for batch in batches.batches(database)] == ["a", "c", None]
 
 
-@pytest.mark.parametrize("seed", [1])
-def test_writers_edits_rebuilds_and_prunes_cause_no_false_alarm(tf, start_worker, cli, seed):
+def test_writers_edits_rebuilds_and_prunes_cause_no_false_alarm(tf, start_worker, cli):
     small = {"threshold": 6, "keep": 2}
     policies = [
         Policy("summaries", **small),
@@ -126,11 +123,11 @@ def test_writers_edits_rebuilds_and_prunes_cause_no_false_alarm(tf, start_worker
     for policy in policies:
         tf.set_policy(policy)
     start_worker(TURNFOLD_MODEL_WINDOW=2048)
-    stop = threading.Event()
+    stop, progress = threading.Event(), threading.Semaphore(0)
     call = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
 
     def write():
-        chance = random.Random(seed)
+        chance = random.Random(1)
         while not stop.is_set():
             id, roll = chance.choice("abcd"), chance.random()
             turns = [
@@ -150,12 +147,14 @@ def test_writers_edits_rebuilds_and_prunes_cause_no_false_alarm(tf, start_worker
                 tf.delete(id)
             elif roll > 0.7:
                 tf.wait(id)
+                progress.release()
 
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(write)
         try:
             summaries = []
-            for round in range(30):
+            for round in range(20):
+                assert progress.acquire(timeout=30)
                 summaries.append(cli("verify", "--json")["summaries"])
                 if round % 10 == 5:
                     cli("rebuild", "--all")

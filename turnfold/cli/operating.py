@@ -1,6 +1,8 @@
 """What the operator's commands share: a connection, named conversations, and how figures are written."""
 
+import io
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -22,6 +24,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 @contextmanager
 def connected(database_url: str | None, ids: Sequence[str] = ()) -> Iterator[tuple[Settings, Database]]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a user's characters
     settings = Settings.load(database_url=database_url)
     for id in ids:
         check_id(id, settings)
@@ -52,7 +56,7 @@ def _plain(value: Any) -> Any:
 
 
 def counted(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    plural = f"{noun[:-1]}ies" if noun.endswith(("ry", "cy")) else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
 
 

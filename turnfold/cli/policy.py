@@ -73,7 +73,7 @@ def list_(as_json: bool, database_url: str | None) -> None:
     if as_json:
         echo_json([{**p.to_dict(), "conversations": following.get(p.name, 0)} for p in stored.values()])
         return
-    rows = table("policy", ">conversations", ">turns", ">tokens", ">keep", "mode", "steps")
+    rows = table("policy", ">conversations", ">threshold", ">tokens", ">keep", "mode", "steps")
     for policy in stored.values():
         numbers = (following.get(policy.name, 0), policy.threshold, policy.token_threshold, policy.keep)
         steps = ", ".join(step.id for step in policy.ordered_steps) or "none"

@@ -34,7 +34,8 @@ def command(ids: tuple[str, ...], everything: bool, dry_run: bool, database_url:
             if id not in started:
                 click.echo(f"{inert(id)} has no summary to rebuild.")
         click.echo(f"Rebuilding {counted(len(started), 'conversation')}.")
-        if started and database.run(status.workers()):
+        workers = database.run(status.workers())
+        if started and workers:
             click.echo(
                 "`turnfold status` shows the progress; `turnfold prune` then removes the old summaries."
             )

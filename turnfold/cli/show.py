@@ -155,7 +155,7 @@ def _summaries(summaries: list[Record]) -> Table:
             inert(each["step"]),
             inert(each["model"] or ""),
             f"{each['tokens']:,}",
-            duration(each["seconds"]),
+            f"{each['seconds']:.2f} s",
             f"{_ago(each['created_at'])}{state}",
             style=None if state else "dim",
         )

@@ -19,11 +19,10 @@ def command(ids: tuple[str, ...], as_json: bool, database_url: str | None) -> No
     """
     conversations = turns = summaries = 0
     faults: list[Fault] = []
-    with connected(database_url, ids) as (_, database):
-        for batch in [Batch(id, id) for id in dict.fromkeys(ids)] or batches(database):
-            found = database.run(verify(batch))
+    with connected(database_url, ids) as (settings, database):
+        for found in verify(settings, [Batch(id, id) for id in dict.fromkeys(ids)] or batches(database)):
             if ids and not (found.conversations or found.faults):
-                raise unknown_conversation(batch.first)
+                raise unknown_conversation(found.batch.first)
             conversations += found.conversations
             turns += found.turns
             summaries += found.summaries

@@ -1,7 +1,6 @@
 """One conversation's state, for operators. Nothing here takes a lease or writes."""
 
 from turnfold.storage import folds
-from turnfold.storage.database import drive
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.status import Record, many, one
 
@@ -72,4 +71,4 @@ def details(conversation_id: str, facts: int | None, summaries: int | None) -> P
 def peek(conversation_id: str) -> Program[folds.Lease | None]:
     """The lease that a worker would get now. Its token is held by nobody, so it can store nothing."""
     rows = yield Statement(_PEEK, (conversation_id,))
-    return drive(folds.claim(conversation_id, "", 0), lambda _: rows) if rows else None
+    return folds.to_lease(conversation_id, rows[0][0]) if rows else None

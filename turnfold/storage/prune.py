@@ -80,7 +80,7 @@ def _delete(table: str, chosen: str, key: str, params: dict[str, Any], dry_run: 
         [(found, deleted)] = yield Statement(
             _DELETE.format(chosen=chosen, table=table, key=key), params, patient=True
         )
-        total += deleted
+        total += int(deleted)
         # What is busy now is left for the next run.
         if found < BATCH_ROWS or not deleted:
             return total

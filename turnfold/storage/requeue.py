@@ -14,7 +14,9 @@ WITH c AS ({rows}), retried AS (
 )
 SELECT id, id IN (SELECT id FROM retried) FROM c
 """
-_ROWS = "SELECT id FROM turnfold.conversations WHERE id = ANY (%s) FOR UPDATE"
+_ROWS = """
+SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s) ORDER BY array_position(%(ids)s, id) FOR UPDATE
+"""
 
 
 def missing(ids: Sequence[str]) -> Program[list[str]]:
@@ -55,11 +57,13 @@ def _change(sql: str, ids: Sequence[str]) -> Program[set[str]]:
     changed: set[str] = set()
     for start in range(0, len(ids), BATCH_CONVERSATIONS):
         batch = list(ids[start : start + BATCH_CONVERSATIONS])
-        done = dict((yield Statement(sql.format(rows=f"{_ROWS} SKIP LOCKED"), (batch,))))
+        done: dict[str, bool] = dict(
+            (yield Statement(sql.format(rows=f"{_ROWS} SKIP LOCKED"), {"ids": batch}))
+        )
         # A busy row is waited for alone, so that appends to the others never queue behind that wait.
         for id in batch:
             if id not in done:
-                done.update((yield Statement(sql.format(rows=_ROWS), ([id],))))
+                done.update((yield Statement(sql.format(rows=_ROWS), {"ids": [id]})))
         changed.update(id for id, was_changed in done.items() if was_changed)
     return changed
 

@@ -52,13 +52,12 @@ SELECT split_part(current_setting('server_version'), ' ', 1) AS version, current
 _TOTALS = """
 SELECT count(*) AS conversations, count(s.text) AS summarized, coalesce(sum(c.last_seq), 0) AS turns,
     coalesce(sum(c.calls), 0) AS calls, coalesce(sum(c.prompt_tokens), 0) AS prompt_tokens,
-    coalesce(sum(c.completion_tokens), 0) AS completion_tokens, coalesce(sum(c.running_tokens),
-    0) AS history_tokens,
-    coalesce(sum(turnfold.running_tokens(c.id,
-    s.start_after) - s.tokens) FILTER (WHERE s.number IS NOT NULL), 0)
+    coalesce(sum(c.completion_tokens), 0) AS completion_tokens,
+    coalesce(sum(c.running_tokens), 0) AS history_tokens,
+    coalesce(sum(turnfold.running_tokens(c.id, s.start_after) - s.tokens) FILTER (WHERE s.number > 0), 0)
         AS saved_tokens
-FROM turnfold.conversations c LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id
-    AND s.number = c.summary
+FROM turnfold.conversations c
+LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
 """
 
 

@@ -4,11 +4,16 @@ One statement checks a batch, and so sees one snapshot: writers cause no false a
 Each check is a query for the rows that break it, and gives a conversation and a sentence.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+import psycopg
+
+from turnfold.settings import Settings
 from turnfold.storage.batches import Batch, within
-from turnfold.storage.statement import Program, Statement
+from turnfold.storage.connecting import connect_options, translate
 
+_PATIENCE = 40  # times the usual deadline: one conversation may have millions of turns
 _OWNED_TABLES = ("turns", "summaries", "facts", "index_outlines", "index_batches", "index_postings")
 
 _SOURCES = f"""
@@ -17,16 +22,15 @@ WITH c AS (
 ), t AS (
     SELECT conversation_id AS id, seq, role, pinned, redacted, tokens, running_tokens,
         lag(seq, 1, 0) OVER w AS previous, running_tokens - lag(running_tokens, 1, 0::bigint) OVER w AS added
-    FROM turnfold.turns WHERE {within("conversation_id")} WINDOW w
-        AS (PARTITION BY conversation_id ORDER BY seq)
+    FROM turnfold.turns WHERE {within("conversation_id")}
+    WINDOW w AS (PARTITION BY conversation_id ORDER BY seq)
 ), counted AS (
     SELECT id, max(seq) AS last_seq, max(seq) FILTER (WHERE role = 'user') AS last_user_seq,
         coalesce(min(seq) FILTER (WHERE role <> 'system') - 1, max(seq)) AS leading_turns
     FROM t GROUP BY id
 ), s AS (
     SELECT conversation_id AS id, number, generation, parent, first_seq, last_seq, through, start_after,
-        reach,
-        resume_seq, held, settled_seq, settled_tokens, text IS NOT NULL AS has_text,
+        reach, resume_seq, held, settled_seq, settled_tokens, text IS NOT NULL AS has_text,
         lag(number) OVER w AS previous, lead(number) OVER w IS NULL AS newest,
         lag(through, 1, 0) OVER w AS was_through, lag(start_after, 1, 0) OVER w AS was_start_after,
         lag(reach, 1, 0) OVER w AS was_reach
@@ -91,16 +95,15 @@ _CHAIN = (
 )
 _COVERAGE = (
     """SELECT id, concat('summary ', number, ' took turns ', first_seq, ' to ', last_seq,
-        ' and covers up to ', through,
-        ', but its parent covers up to ', was_through)
+        ' and covers up to ', through, ', but its parent covers up to ', was_through)
     FROM s WHERE parent IS NOT DISTINCT FROM previous AND (
         through < was_through OR start_after < was_start_after OR reach < was_reach
         OR first_seq NOT IN (was_through + 1, was_start_after + 1)
         OR (through > was_through AND (first_seq <> was_through + 1 OR last_seq < through))
     )""",
     """SELECT id, concat('summary ', number, ' has marks out of order: through ', through,
-        ', start_after ', start_after,
-        ', reach ', reach, ', resume_seq ' || resume_seq, ', last turn ', c.last_seq)
+        ', start_after ', start_after, ', reach ', reach, ', resume_seq ' || resume_seq,
+        ', last turn ', c.last_seq)
     FROM s JOIN c USING (id)
     WHERE through < 0 OR through > start_after OR start_after > reach OR reach > c.last_seq
         OR resume_seq <= through""",
@@ -115,8 +118,8 @@ _FACTS = (
     """SELECT id, concat('a fact of turn ', seq, ' comes from a summary that its chain does not have')
     FROM f JOIN c USING (id) WHERE f.generation > greatest(c.generation, draft_generation)
         OR greatest(f.summary, replaced_in) > CASE f.generation
-            WHEN c.generation THEN coalesce(c.summary, 0) WHEN draft_generation THEN coalesce(draft_summary,
-            0) END""",
+            WHEN c.generation THEN coalesce(c.summary, 0)
+            WHEN draft_generation THEN coalesce(draft_summary, 0) END""",
     """SELECT id, concat('a fact is left of the redacted turn ', seq) FROM f JOIN t USING (id, seq)
     WHERE redacted""",
 )
@@ -127,8 +130,9 @@ _INDEX = (
         ' are folded')
     FROM c JOIN s ON s.id = c.id AND s.number = c.summary WHERE indexed < start_after""",
     """SELECT id, concat('the index ends at turn ', indexed, ', but lacks some before it') FROM c
-    WHERE indexed * 6::bigint <> (SELECT sum(length(records)) FROM turnfold.index_outlines
-    WHERE conversation_id = id)""",
+    WHERE indexed * 6::bigint <> (
+        SELECT sum(length(records)) FROM turnfold.index_outlines WHERE conversation_id = id
+    )""",
     *(
         f"""SELECT id, concat('{table} holds terms past the end of the index, turn ', indexed) FROM c
         WHERE (
@@ -143,8 +147,8 @@ _SCHEDULE = (
     WHERE num_nonnulls(due_at, sweep_at) < 2
         AND (parked OR num_nonnulls(due_at, sweep_at, lease, requested_seq, draft_generation) > 0)""",
     """SELECT id, 'its lease has no end' FROM c WHERE lease IS NOT NULL AND lease_until IS NULL""",
-    """SELECT id, 'its policy is not stored' FROM c WHERE policy NOT IN (SELECT name
-    FROM turnfold.policies)""",
+    """SELECT id, 'its policy is not stored' FROM c
+    WHERE policy NOT IN (SELECT name FROM turnfold.policies)""",
 )
 _ORPHANS = tuple(
     f"""SELECT conversation_id, '{table} has rows for it, but there is no such conversation'
@@ -183,12 +187,30 @@ class Fault(NamedTuple):
 
 
 class Verified(NamedTuple):
+    batch: Batch
     conversations: int
     turns: int
     summaries: int
     faults: list[Fault]
 
 
-def verify(batch: Batch) -> Program[Verified]:
-    [(conversations, turns, summaries, faults)] = yield Statement(_VERIFY, batch._asdict(), patient=True)
-    return Verified(conversations, turns, summaries, [Fault(*fault) for fault in faults or ()])
+def verify(settings: Settings, batches: Iterable[Batch]) -> Iterator[Verified]:
+    try:
+        with psycopg.connect(
+            **connect_options(settings), autocommit=True, prepare_threshold=None
+        ) as connection:
+            for batch in batches:
+                yield verify_batch(connection, batch, settings.statement_seconds * _PATIENCE)
+    except psycopg.Error as error:
+        raise translate(error) from None
+
+
+def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: float) -> Verified:
+    with connection.transaction():
+        # A database that was just restored has no statistics, and nested loops then take quadratic time.
+        connection.execute(
+            "SET LOCAL enable_nestloop = off; SET LOCAL jit = off; "
+            f"SET LOCAL statement_timeout = {min(round(seconds * 1000), 2**31 - 1)}"
+        )
+        [(conversations, turns, summaries, faults)] = connection.execute(_VERIFY, batch._asdict()).fetchall()
+    return Verified(batch, conversations, turns, summaries, [Fault(*fault) for fault in faults or ()])
