@@ -148,8 +148,11 @@ BEGIN
     )).last_seq;
 END $$;
 
--- Pairs each tool result with the nearest open call. By place: a call's last result, and the results left over.
-CREATE FUNCTION turnfold.pair(messages jsonb[], roles text[], OUT last_result integer[], OUT unpaired integer[])
+-- Pairs each tool result with the nearest open call.
+-- By place: which messages call, the last result of each, and the results left over.
+CREATE FUNCTION turnfold.pair(
+    messages jsonb[], roles text[], OUT calls boolean[], OUT last_result integer[], OUT unpaired integer[]
+)
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
     m jsonb;
@@ -159,6 +162,7 @@ DECLARE
     open_places integer[] := '{}';
 BEGIN
     last_result := array_fill(0, ARRAY[cardinality(messages)]);
+    calls := array_fill(false, ARRAY[cardinality(messages)]);
     unpaired := '{}';
     FOR n IN 1..cardinality(messages) LOOP
         m := messages[n];
@@ -180,6 +184,7 @@ BEGIN
         LOOP
             place := array_position(open_ids, link.id);
             IF link.is_call THEN
+                calls[n] := roles[n] = 'assistant';
                 open_ids := link.id || open_ids;
                 open_places := n || open_places;
             ELSIF place IS NULL THEN
@@ -200,7 +205,8 @@ CREATE FUNCTION turnfold.whole_groups(
 ) RETURNS SETOF integer
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
-    last_result constant integer[] := (turnfold.pair(messages, roles)).last_result;
+    calls boolean[];
+    last_result integer[];
     m jsonb;
     groups integer[] := '{}';
     total integer := 0;
@@ -208,10 +214,11 @@ DECLARE
     in_response boolean := false;
     is_reasoning boolean;
 BEGIN
+    SELECT p.calls, p.last_result INTO calls, last_result FROM turnfold.pair(messages, roles) p;
     FOR n IN 1..cardinality(messages) LOOP
         m := messages[n];
         is_reasoning := (m ->> 'type' = 'reasoning') IS TRUE;
-        in_response := in_response AND roles[n] = 'assistant' AND m ? 'type';
+        in_response := in_response AND roles[n] = 'assistant' AND (m ? 'type' OR calls[n]);
         IF n = 1 OR NOT (n <= bound_through OR in_response OR roles[n] = 'tool'
             OR (m ->> 'role' = 'system' AND jsonb_typeof(m -> 'content') = 'array') IS TRUE) THEN
             total := total + 1;
@@ -219,7 +226,7 @@ BEGIN
         groups[n] := total;
         bound_through := greatest(bound_through, last_result[n],
             CASE WHEN is_reasoning OR m #>> '{content,-1,type}' IN ('thinking', 'redacted_thinking') THEN n + 1 END);
-        in_response := in_response OR (roles[n] = 'assistant' AND (is_reasoning OR m ? 'call_id'));
+        in_response := in_response OR calls[n] OR is_reasoning;
     END LOOP;
     RETURN QUERY
     SELECT first_seq + x.n::integer - 1 FROM (

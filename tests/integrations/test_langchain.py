@@ -197,6 +197,14 @@ def test_without_a_checkpointer_an_id_sent_again_regenerates_unless_it_was_rewor
     assert stored() == ["One.", "Reply 2.", "Reworded.", "Reply 3."]
 
 
+def test_a_question_with_another_image_is_another_question(make, chat_model):
+    for data in ("AAAA", "BBBB"):
+        image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}
+        say(make(mirror=True), *chat(2), user([image]))
+    assert "BBBB" in chat_model.requests[-1].text
+    assert "AAAA" not in chat_model.requests[-1].text
+
+
 def test_the_responses_api_gets_the_same_requests_as_without_the_middleware(chat_model, tf):
     def script(request):
         items = request.body["input"]

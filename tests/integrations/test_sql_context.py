@@ -6,7 +6,9 @@ import random
 import pytest
 
 from tests.integrations.scripting import assert_valid, assistant, chat, tool_call, user
-from turnfold import Policy
+from turnfold import Policy, Turn
+from turnfold.messages.groups import group
+from turnfold.messages.shapes import role_of
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 THINKING = {"type": "thinking", "thinking": "Hm \0 \ud83d \\u.", "signature": "c2ln"}
@@ -67,6 +69,32 @@ def random_turns(form, rng, count):
 
 def test_an_unknown_conversation_is_empty(same):
     assert same("nobody")["messages"] == []
+
+
+def test_groups_have_the_same_bounds(db):
+    odd = [
+        {"role": "assistant", "content": None, "function_call": {"name": "f"}},
+        {"role": "function", "name": "f", "content": "x"},
+        {"role": "system", "content": [{"type": "text", "text": "x"}]},
+        {"role": "assistant", "content": [1, None], "tool_calls": "a"},
+        {"type": "message", "role": "assistant", "content": []},
+        {"type": "mcp_approval_request", "id": "a"},
+        {"type": "mcp_approval_response", "approval_request_id": "a"},
+        assistant([{"type": "server_tool_use", "id": "s"}, {"type": "x_tool_result", "tool_use_id": "s"}]),
+        assistant([THINKING]),
+        *chat(4),
+    ]
+    rounds = [exchange(form, [id], "x") for form in ("chat", "responses", "anthropic") for id in "ab"]
+    pool, rng = odd + [message for round in rounds for message in round], random.Random(1)
+    statement = """
+        SELECT turnfold.whole_groups(
+            0, ARRAY(SELECT turnfold.inspect(unnest(%s::text[]))), %s, %s, false, false
+        )"""
+    for _ in range(400):
+        messages, place = rng.choices(pool, k=4), rng.randrange(4)
+        groups = [[t.seq for t in members] for members in group([*map(Turn, range(4), messages)])]
+        params = [*map(json.dumps, messages)], [*map(role_of, messages)], [n == place for n in range(4)]
+        assert sorted(seq for (seq,) in db.execute(statement, params)) in groups, messages
 
 
 def test_random_conversations_agree_through_folds_trims_pins_and_backlogs(tf, same, start_worker):

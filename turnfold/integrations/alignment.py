@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from turnfold.messages.groups import links
-from turnfold.messages.shapes import role_of
+from turnfold.messages.shapes import blocks, media_kind, role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Message
 
@@ -27,7 +27,9 @@ class Entry(NamedTuple):
     @property
     def gist(self) -> tuple[object, ...]:
         """What is left of a message that an application has kept in a store of its own."""
-        return self.role, plain_text(self.message), tuple(links(self.message))
+        # Two questions may differ only in their image, which plain text does not show.
+        media = [block for block in blocks(self.message) if media_kind(block)] if self.role == "user" else []
+        return self.role, plain_text(self.message), tuple(links(self.message)), media
 
 
 class Plan(NamedTuple):
@@ -56,7 +58,7 @@ def plan(
         }
     spoken = any(given[place].role != "system" for place in known)
     if spoken and follows:
-        start, seq = _first_difference(given, stored, known)
+        start, seq = _first_difference(given, stored, known, checkpointed)
         only_first = all(place == 0 or given[place].role == "system" for place in known)
         trimmed = only_first and max(known) < start < size and _moved_on(stored, seq)
         return Plan(last if trimmed else seq, start, seq)
@@ -77,17 +79,21 @@ def _moved_on(stored: Mapping[int, Entry], seq: int) -> bool:
 
 
 def _first_difference(
-    given: Mapping[int, Entry], stored: Mapping[int, Entry], known: Mapping[int, int]
+    given: Mapping[int, Entry], stored: Mapping[int, Entry], known: Mapping[int, int], stable_ids: bool
 ) -> tuple[int, int]:
     place = min(known)
     seq = known[place] - 1
+    keys = {entry.key for entry in given.values()}
     at_front = True
     while place in given:
         # Applications trim old messages and keep the first. That bounds their state; it is not an edit.
         if at_front and known.get(place, 0) > seq + 1:
             seq = known[place] - 1
-        if seq + 1 not in stored or not _same(given[place], stored[seq + 1]):
+        turn = stored.get(seq + 1)
+        if turn is None or not _same(given[place], turn):
             break
+        if turn.key not in (None, given[place].key) and (stable_ids or place in known or turn.key in keys):
+            break  # the same words, but the ids show that it is another message
         at_front = at_front and (place == 0 or given[place].role == "system")
         place, seq = place + 1, seq + 1
     return place, seq
