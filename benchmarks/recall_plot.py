@@ -11,10 +11,10 @@ import click
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-# "facts" is left out: a fact is a sentence, not a whole turn, so its line would lie on the summary's.
 LINES = {
     "recall": ("Turnfold with recall", "#0b62a4", "o"),
     "truncation": ("Newest turns that fit", "#c8571b", "s"),
+    "facts": ("Summary and facts, no query", "#3a9a5b", "D"),
     "summary": ("Summary only", "#777777", "^"),
 }
 
@@ -25,7 +25,13 @@ def draw(axes: Axes, title: str, run: dict[str, Any]) -> None:
         axes.plot(run["budgets"], recall, label=label, color=color, marker=marker, markersize=5)
         for point in zip(run["budgets"], recall, strict=True) if method == "recall" else ():
             axes.annotate(
-                f"{point[1]:.2f}", point, (0, 7), textcoords="offset points", ha="center", color=color, size=9
+                f"{point[1]:.2f}",
+                point,
+                (-5, 7),
+                textcoords="offset points",
+                ha="center",
+                color=color,
+                size=9,
             )
     conversations = run["conversations"]
     tokens = round(sum(each["tokens"] for each in conversations) / len(conversations), -3)
@@ -59,7 +65,7 @@ def main(runs: tuple[str, ...], output: Path) -> None:
             raise click.ClickException(f"{path} is not the JSON of a run with labelled questions.")
         draw(axes, title or Path(path).stem, run)
     panels[0].set_ylabel("Evidence recall")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(output, dpi=120)
     click.echo(f"Wrote {output}.")
 

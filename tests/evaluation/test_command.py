@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from rich.console import Console
 
 from tests.support.model import Reply
 from turnfold.cli.eval_report import print_results
 from turnfold.cli.main import main
-from turnfold.cli.terminal import console
 
 SECRET = "The heron nests behind the boathouse."
 FACT = {"text": "My locker code is QX7-4418.", "question": "What is my locker code?", "answer": "QX7-4418"}
@@ -21,7 +21,7 @@ def files():
     turns = [{"message": {"role": ("user", "assistant")[n % 2], "content": t}} for n, t in enumerate(texts)]
     questions = [
         {"question": "Where does the heron nest?", "answer": "boathouse", "kind": "old", "evidence": [4]},
-        {"question": "When is the ferry?", "answer": None, "kind": "new\x1b[2J", "evidence": [54]},
+        {"question": "When is the ferry?", "answer": None, "kind": "né\x1b[2J", "evidence": [54]},
     ]
     Path("chat.jsonl").write_text(json.dumps({"id": "chat", "turns": turns, "questions": questions}))
     Path("facts.jsonl").write_text(json.dumps(FACT))
@@ -35,7 +35,7 @@ def figures(rows, key, budget):
     return {row["method"]: row[key] for row in rows if row["budget"] == budget}
 
 
-def test_a_run_on_embedded_servers_tells_the_methods_apart(model, database_url, sql, capsys):
+def test_a_run_on_embedded_servers_tells_the_methods_apart(model, database_url, sql):
     def reply(request):
         if request.body["model"] != "reader":
             return "They chatted about nothing much."
@@ -71,10 +71,11 @@ def test_a_run_on_embedded_servers_tells_the_methods_apart(model, database_url, 
     assert list(figures(facts, "answer_score", 400).values()) == [0, 0, 1, 1]
     assert all(0 < row["mean_tokens"] <= row["max_tokens"] <= row["budget"] for row in questions + facts)
 
-    print_results(console(), found)
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    with open("out.txt", "w", encoding="ascii") as terminal:
+        print_results(Console(file=terminal, markup=False), found)
+    rows = [line.split() for line in Path("out.txt").read_text().replace("|", " ").splitlines()]
     assert ["old", "1", "0.000", "0.000", "0.000", "1.000"] in rows
-    assert ["new\\x1b[2J", "1", *["1.000"] * 4] in rows
+    assert ["n\\xe9\\x1b[2J", "1", *["1.000"] * 4] in rows
     assert ["All", "1", "0%", "0%", "100%", "100%"] in rows
 
 

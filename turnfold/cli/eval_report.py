@@ -1,5 +1,6 @@
 """The tables of `turnfold eval`."""
 
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,9 @@ def print_results(out: Console, results: Results) -> None:
     def total(key: str) -> int:
         return sum(conversation[key] for conversation in results["conversations"])
 
+    # A name that the terminal's encoding lacks must not cost a long run its results.
+    if isinstance(out.file, io.TextIOWrapper):
+        out.file.reconfigure(errors="backslashreplace")
     out.print(
         f"Conversations: {len(results['conversations']):,}, with {total('turns'):,} turns and "
         f"{total('tokens'):,} tokens. Folds: {total('folds'):,}."
