@@ -103,6 +103,7 @@ def fold_task(conversation_id: str) -> str:
     runtime = _Process.runtime
     if runtime is None or runtime.stopping.is_set():
         return "idle"
+    runtime.sweeper.note_task()
     return str(fold(runtime, check_id(conversation_id, runtime.settings)))
 
 
@@ -129,8 +130,6 @@ app.steps["worker"].add(_Lifecycle)
 def _prepare(settings: Settings, name: str) -> None:
     runtime = Runtime(settings, name)
     logs.configure(settings.log_level)
-    # At each loss of Redis, Celery would advise cancelling running folds.
-    warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
     try:
         runtime.check()
     except NotMigrated:
@@ -146,6 +145,8 @@ def _prepare(settings: Settings, name: str) -> None:
 @signals.worker_ready.connect  # type: ignore[untyped-decorator]
 def _ready(**_: Any) -> None:
     if runtime := _Process.runtime:
+        # At each loss of Redis, Celery would advise cancelling running folds.
+        warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
         runtime.start()
         slots = runtime.settings.concurrency
         logs.event("worker_ready", worker=runtime.name, model=runtime.model_name, concurrency=slots)

@@ -8,6 +8,7 @@ import contextlib
 import random
 import time
 
+from turnfold.messages.text import storable
 from turnfold.settings import Settings
 from turnfold.storage import pool
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -23,24 +24,31 @@ class Sweeper:
         self._database, self._broker, self._settings = database, broker, settings
         self._most = 2 * settings.concurrency
         self._uncrowded_at = time.monotonic()
+        self._tasks = 0  # taken since the last top-up; a lost count does no harm
 
     def sweep(self) -> float:
         """Tops the queue up, and returns the seconds until the next sweep."""
         settings = self._settings
         hurried = min(_HURRIED_SECONDS, settings.sweep_seconds)
-        if self._length() >= self._most:
+        length = self._length()
+        # Clients can keep the queue full for ever, so the sweep also earns a place for every two tasks.
+        room = max(self._most - length, min(self._tasks // 2, self._most))
+        if room <= 0 or length > _CROWDED * self._most:
             return hurried
-        waiting = self._broker.waiting(self._most)
-        calls = room = self._most - len(waiting)
+        self._tasks, calls = 0, room
+        waiting = [id for id in self._broker.waiting(_CROWDED * self._most) if id and storable(id) == id]
         if self._database.run(pool.is_paused()):
             calls = 0
         elif settings.calls_per_minute is not None:
             calls = settings.calls_per_minute - self._database.run(pool.calls_this_minute()) - len(waiting)
         limit = min(room, max(calls, _WITHOUT_CALLS))
         live = (limit + random.getrandbits(1)) // 2  # half, also when there is room for only one
-        found = self._database.run(pool.sweep(limit, live, 2 * settings.sweep_seconds))
-        self._broker.publish(id for id in found if id not in waiting)
+        found = self._database.run(pool.sweep(limit, live, waiting, 2 * settings.sweep_seconds))
+        self._broker.publish(found)
         return hurried if len(found) == room and calls >= room else settings.sweep_seconds
+
+    def note_task(self) -> None:
+        self._tasks += 1
 
     def requeue(self, conversation_id: str) -> None:
         """Sends a backlog's next piece to the back of the queue, unless that would crowd out the sweep."""
@@ -55,4 +63,5 @@ class Sweeper:
             self._uncrowded_at = now
         elif now - self._uncrowded_at > self._settings.sweep_seconds:
             self._broker.trim(self._most)
+            return self._most
         return length

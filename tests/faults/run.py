@@ -20,6 +20,10 @@ from tests.support.model import ScriptedModel
 
 # The model's staged failures have their own conversations, which no other fault should be timed by.
 _WAITING = "SELECT count(*) FROM turnfold.conversations WHERE due_at <= to_timestamp(%s) AND id NOT LIKE %s"
+_LONGEST_WAITING = """
+SELECT id, (now() - due_at)::text, worker, attempts, parked, error, (SELECT error FROM turnfold.pool)
+FROM turnfold.conversations WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 3
+"""
 _LARGE_BATCH = 130
 
 
@@ -94,7 +98,9 @@ class _Run:
                 progress(f"{number}/{self.plan.faults} {name}: {seconds:.1f} s; {turns:,} turns so far")
             self._finish()
         except AssertionError as error:
-            self.result.problems.append(f"stalled: {error}")
+            self.result.problems.append(
+                f"stalled: {error} The longest waiting: {self.cluster.ask(_LONGEST_WAITING)}"
+            )
         finally:
             self.over.set()
             failing.join()

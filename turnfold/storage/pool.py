@@ -44,18 +44,18 @@ WHERE id = ANY (ARRAY(
     ORDER BY sweep_at LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
-# Two lanes: those that have waited longest, and of those that became due last, the ones written to last.
+# Two lanes: those that have waited longest, and those written to last. Each looks at one end of the index.
 _SWEEP = """
 WITH oldest AS (
-    SELECT id FROM turnfold.conversations WHERE sweep_at <= now()
-    ORDER BY sweep_at LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
+    SELECT id FROM turnfold.conversations WHERE sweep_at <= now() AND id = ANY (ARRAY(
+        SELECT id FROM turnfold.conversations WHERE sweep_at <= now() AND id <> ALL (%(queued)s::text[])
+        ORDER BY sweep_at LIMIT 200 + %(limit)s
+    )) ORDER BY due_at LIMIT %(limit)s FOR NO KEY UPDATE SKIP LOCKED
 ), live AS (
     SELECT id FROM turnfold.conversations WHERE sweep_at <= now() AND id = ANY (ARRAY(
-        SELECT id FROM (
-            SELECT id, updated_at FROM turnfold.conversations WHERE sweep_at <= now()
-            ORDER BY sweep_at DESC LIMIT 256
-        ) newest ORDER BY updated_at DESC LIMIT %(live)s
-    )) FOR NO KEY UPDATE SKIP LOCKED
+        SELECT id FROM turnfold.conversations WHERE sweep_at <= now() AND id <> ALL (%(queued)s::text[])
+        ORDER BY sweep_at DESC LIMIT 200 + %(limit)s
+    )) ORDER BY updated_at DESC LIMIT %(live)s FOR NO KEY UPDATE SKIP LOCKED
 )
 UPDATE turnfold.conversations
 SET sweep_at = greatest(now() + make_interval(secs => %(again)s), lease_until, retry_at)
@@ -123,9 +123,9 @@ def is_paused() -> Program[bool]:
     return bool(rows[0][0])
 
 
-def sweep(limit: int, live: int, again_seconds: float) -> Program[list[str]]:
+def sweep(limit: int, live: int, queued: list[str], again_seconds: float) -> Program[list[str]]:
     """Conversations that are due, or whose lease has lapsed. Up to `live` of them may jump the backlog."""
-    rows = yield Statement(_SWEEP, {"limit": limit, "live": live, "again": again_seconds})
+    rows = yield Statement(_SWEEP, {"limit": limit, "live": live, "queued": queued, "again": again_seconds})
     return [row[0] for row in rows]
 
 
