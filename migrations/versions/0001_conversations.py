@@ -17,7 +17,7 @@ _TABLES = "workers, recent_calls, pool, facts, summaries, turns, conversations, 
 
 
 def upgrade() -> None:
-    for part in ("tables", "request_path", "public", "folds", "edits", "pool"):
+    for part in ("tables", "request_path", "public_append", "public_context", "folds", "edits", "pool"):
         run_script(f"0001_{part}.sql")
 
 
