@@ -5,6 +5,7 @@ from turnfold.client import Turnfold
 from turnfold.context import Context, Report
 from turnfold.errors import (
     BudgetExceeded,
+    ConversationChanged,
     InvalidFile,
     InvalidMessage,
     InvalidPolicy,
@@ -34,6 +35,7 @@ __all__ = [
     "BudgetExceeded",
     "CompressInput",
     "Context",
+    "ConversationChanged",
     "InvalidFile",
     "InvalidMessage",
     "InvalidPolicy",

@@ -119,7 +119,7 @@ def _checked(name: str, kind: type, value: Any) -> Any:
         text = str(render(hide_password=False) if render else value).strip()
         if name in _SCHEMES and not re.match(_SCHEMES[name][0], text):
             raise InvalidSettings(f"{variable(name)} is not a URL like {_SCHEMES[name][1]}.")
-        return text
+        return LOCAL_MODEL if name == "model" and text.lower() == LOCAL_MODEL else text
     try:
         number = float(value)
     except (TypeError, ValueError):

@@ -52,7 +52,7 @@ def test_the_quota_and_the_model_are_those_of_the_pool(chat, cli, sql):
     sql("UPDATE turnfold.recent_calls SET calls = 3")
     assert decision()["chosen"] == []
     printed = cli("policy", "explain", "a")
-    for words in ("0 of 3 calls left", "excluded: it declares 1", "step 'summarize' waits for 1"):
+    for words in ("0 of 3 calls left", "excluded: its max_calls is 1", "'summarize' waits for calls"):
         assert words in printed
 
     sql("UPDATE turnfold.workers SET calls_per_minute = NULL")

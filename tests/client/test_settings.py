@@ -71,7 +71,7 @@ def test_every_usual_spelling_of_the_database_url_works(database_url):
 
 def test_the_default_model_needs_a_key_or_an_endpoint():
     assert Settings(openai_api_key="key").model_name == "gpt-6-luna"
-    assert Settings(model="local").model_name == "local"
+    assert Settings(model="Local").model_name == "local"
     with pytest.raises(InvalidSettings, match="no model is configured"):
         _ = Settings(model="some-model").model_name
 

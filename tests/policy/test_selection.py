@@ -106,7 +106,7 @@ def test_steps_that_the_quota_cannot_pay_for_are_excluded_before_selection(endpo
         agent_run(900), policy(steps, **selecting(["extract"], 1, offered)), model=endpoint
     ).decision
     assert offered == ["extract"], "of 8 calls, one is the reserve and one the selector's own"
-    assert decision.candidates[0].excluded == "it declares 7 calls; the quota pays for 6"
+    assert decision.candidates[0].excluded == "its max_calls is 7; the quota pays for 6"
 
 
 def test_an_empty_selection_runs_nothing(endpoint, model):

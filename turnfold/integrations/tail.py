@@ -57,7 +57,7 @@ def write_tail(
             id, batch, after, policy=policy, keys=keys, redacted=redacted
         )
     else:
-        params = (id, after, last_seq, id, *turns._columns(batch), policy, keys, redacted)
+        params = (id, after, last_seq, id, *turns.columns(batch), policy, keys, redacted)
         [(last, due)] = yield Statement(_REPLACE, params, patient=True)
     if due:
         client._operations.publisher.wake(id)

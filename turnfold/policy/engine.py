@@ -100,7 +100,7 @@ class _Run:
             raise _missing("step", step.id)
         if step.max_calls > payable:
             return replace(
-                candidate, excluded=f"it declares {step.max_calls} calls; the quota pays for {payable}"
+                candidate, excluded=f"its max_calls is {step.max_calls}; the quota pays for {payable}"
             )
         if step.id not in registry.STEPS:
             return replace(candidate, excluded="it is not registered in this process")
@@ -169,7 +169,9 @@ class _Run:
             and not self.policy.local_fallback
             and calls <= self.payable + self.lacking
         ):
-            raise QuotaExceeded(f"{who} waits for {calls} calls; the quota pays for {self.payable} now.")
+            raise QuotaExceeded(
+                f"{who} waits for calls: it needs {calls}, and the quota pays for {self.payable}."
+            )
 
     def _apply(self, step: Step) -> bool:
         """Returns whether to stop."""

@@ -41,7 +41,7 @@ def append(
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
     rows = yield Statement(
-        sql, (conversation_id, *_columns(turns), key, policy), patient=len(turns) > 1000, hot=True
+        sql, (conversation_id, *columns(turns), key, policy), patient=len(turns) > 1000, hot=True
     )
     return Appended(*rows[0])
 
@@ -57,7 +57,7 @@ def append_after(
 ) -> Program[Appended]:
     """Raises ConversationChanged unless the last turn is `after`. `keys` and `redacted` are for restores."""
     extras = [None if values is None else list(values) for values in (keys, redacted)]
-    params = (conversation_id, *_columns(turns), None, policy, after, *extras)
+    params = (conversation_id, *columns(turns), None, policy, after, *extras)
     rows = yield Statement(_APPEND_AFTER, params, patient=len(turns) > 1000)
     return Appended(*rows[0])
 
@@ -89,7 +89,7 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
     ]
 
 
-def _columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
+def columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
     """Array literals written here cost a tenth of what the driver's adapter does. None holds user text."""
     texts, roles, counts, pins, times = zip(*turns, strict=True) if turns else ((),) * 5
     return (
