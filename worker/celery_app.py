@@ -80,6 +80,8 @@ def _configuration() -> dict[str, Any]:
         "accept_content": ["json"],
         "task_default_queue": settings.queue,
         "task_ignore_result": True,
+        # Or each pool thread would look up a (disabled) backend of its own, at 10 ms apiece.
+        "result_backend_thread_safe": True,
         # With a prefetch of 1, late acks keep a busy worker from holding what an idle one could take.
         "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
@@ -147,6 +149,7 @@ def _ready(**_: Any) -> None:
     if runtime := _Process.runtime:
         # At each loss of Redis, Celery would advise cancelling running folds.
         warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
+        app.backend  # noqa: B018 - built now, and not by the first tasks
         runtime.start()
         slots = runtime.settings.concurrency
         logs.event("worker_ready", worker=runtime.name, model=runtime.model_name, concurrency=slots)

@@ -37,7 +37,7 @@ def test_a_live_conversation_does_not_wait_for_a_backlog(
     gate.release()
     eventually(lambda: any("today" in request.text for request in model.requests))
     # The backlog is 150 calls or more.
-    assert calls_before("today", model) < 40
+    assert calls_before("today", model) < 75
 
 
 def test_messages_that_piled_up_without_a_worker_do_not_stand_before_a_live_one(

@@ -69,7 +69,7 @@ def test_a_reply_from_before_an_outage_gets_nothing_parked(tf, chat, count, mode
     tf.wait("early")
     calls = len(model.requests)
     eventually(lambda: len(model.requests) >= calls + 4 or count("parked"))
-    assert count("strikes > 0") == 0
+    assert count("parked") == 0
     model.script = None
     tf.wait("late")
 
@@ -86,7 +86,8 @@ def test_a_setup_error_shows_once_and_work_resumes_when_it_is_fixed(
     reply, advice, backlog, count, model, start_worker, sql
 ):
     model.script = reply
-    worker = start_worker(TURNFOLD_MAX_ATTEMPTS=2, TURNFOLD_RETRY_SECONDS=0.03, TURNFOLD_SWEEP_SECONDS=0.03)
+    quick = {"TURNFOLD_MAX_ATTEMPTS": 2, "TURNFOLD_RETRY_SECONDS": 0.03, "TURNFOLD_SWEEP_SECONDS": 0.03}
+    worker = start_worker(**quick, TURNFOLD_CONCURRENCY=1)
     backlog("chat", 6)
     eventually(lambda: sql("SELECT pauses >= 4 FROM turnfold.pool") == [(True,)])
     assert advice in sql("SELECT error FROM turnfold.pool")[0][0]

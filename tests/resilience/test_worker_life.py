@@ -59,11 +59,13 @@ def test_sigterm_ends_a_worker_whose_servers_are_frozen(
 
 def test_a_slow_fold_keeps_its_lease(tf, chat, model, start_worker, sql):
     gate = model.hold()
-    start_worker(TURNFOLD_LEASE_SECONDS=1)
+    start_worker()
     tf.append("chat", chat("tea"))
     gate.wait()
-    [(until,)] = sql("SELECT lease_until FROM turnfold.conversations")
-    eventually(lambda: sql("SELECT 1 FROM turnfold.conversations WHERE lease_until > %s", (until,)))
+    [held] = sql("SELECT lease, lease_until FROM turnfold.conversations")
+    eventually(
+        lambda: sql("SELECT 1 FROM turnfold.conversations WHERE lease = %s AND lease_until > %s", held)
+    )
 
 
 def test_celerys_own_command_runs_a_worker(tf, chat, model, tmp_path, database_url, redis_url):
