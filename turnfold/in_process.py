@@ -9,7 +9,7 @@ from typing import Any
 from turnfold.errors import InvalidMessage
 from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
-from turnfold.messages.shapes import role_of
+from turnfold.messages.shapes import is_anthropic, role_of
 from turnfold.messages.tokens import Counter, count_message, count_text
 from turnfold.messages.turn import Message, Turn
 from turnfold.plugins import load_plugins
@@ -104,15 +104,15 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
     """Numbers the turns, and takes back the summary that an earlier call wrote."""
     summary, seq, leading = Summary(), 0, True
     turns: list[Turn] = []
+    anthropic = any(map(is_anthropic, messages))
     for message in messages:
         content = message.get("content")
-        if (
-            leading
-            and isinstance(content, str)
-            and content.startswith(SUMMARY_PREFIX)
-            and summary.text is None
-        ):
-            body = content.removeprefix(SUMMARY_PREFIX)
+        # A user could type the prefix, so that role counts only where a summary may have it.
+        may_be_summary = role_of(message) == "system" or (
+            role_of(message) == "user" and (leading or anthropic)
+        )
+        if may_be_summary and summary.text is None and str(content).startswith(SUMMARY_PREFIX):
+            body = str(content).removeprefix(SUMMARY_PREFIX)
             text, facts_text, facts = split_facts(body)
             # New turns must number after the facts, since a later fact replaces an earlier one.
             seq = max(seq + 1, newest_quoted(body))
@@ -127,6 +127,7 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
                 anthropic=message.get("role") == "user",
             )
             leading = False
+            turns = [replace(turn, pinned=True) for turn in turns]
             continue
         seq += 1
         leading = leading and role_of(message) == "system"

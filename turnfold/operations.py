@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from turnfold.context import Context, Report, TurnNumbers
@@ -17,7 +18,7 @@ from turnfold.policy.fields import check_name
 from turnfold.settings import Settings
 from turnfold.storage import edits, index, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
-from turnfold.storage.statement import Program
+from turnfold.storage.statement import Program, Work
 from turnfold.storage.views import read_view
 
 
@@ -63,7 +64,9 @@ class Operations:
         if read is None:
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         budget = read.policy.max_tokens if max_tokens is None else max_tokens
-        context = assemble(read.view, read.policy, budget, self._means, due=read.due)
+        build = partial(assemble, read.view, read.policy, budget, self._means, due=read.due)
+        over_budget = budget is not None and read.view.tokens > budget
+        context: Context = (yield Work(build))[0][0] if over_budget else build()
         if query and (read.view.summary.start_after or read.view.summary.changes or context.report.steps):
             room = read.policy.recall_tokens if budget is None else budget - context.tokens
             yield from self._recall(id, query, room, context, read.view.newest_user)

@@ -128,7 +128,7 @@ class _Fold:
         if folded is None:
             return Outcome("skipped", "(the policy chose no step)") if skipped_through else Outcome("idle")
         metrics.record_wait(self.lease.waited)
-        return Outcome("folded", f"{folded.first_seq}-{folded.last_seq} by {','.join(folded.decision.ran)}")
+        return Outcome("folded", f"{folded.first_seq}-{folded.last_seq} by {folded.step}")
 
     def _wait(self, error: QuotaExceeded) -> Outcome:
         paused = self.lease.pool_pauses > 0 or self.lease.pool_paused > 0

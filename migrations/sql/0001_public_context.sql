@@ -164,11 +164,14 @@ BEGIN
     INTO seqs, pins, roles, bodies, hows, messages FROM visible;
 
     -- A late result whose call is no longer in view would make the request invalid.
-    IF cardinality(seqs) < c.last_seq AND 'tool' = ANY (roles) THEN
+    -- An item_reference may hide any call, and Ollama's results carry no id.
+    IF cardinality(seqs) < c.last_seq AND 'tool' = ANY (roles)
+        AND NOT '{"type": "item_reference"}' <@ ANY (messages) THEN
         hidden := (turnfold.pair(messages, roles)).unpaired;
     END IF;
     FOR n IN 1..coalesce(cardinality(seqs), 0) LOOP
-        CONTINUE WHEN roles[n] = 'tool' AND n = ANY (hidden);
+        CONTINUE WHEN roles[n] = 'tool' AND n = ANY (hidden)
+            AND (messages[n] ->> 'role' IS DISTINCT FROM 'tool' OR messages[n] ? 'tool_call_id');
         IF drops_thinking AND seqs[n] <= s.seen_seq AND messages[n] -> 'content'
             @> ANY (ARRAY['[{"type": "thinking"}]', '[{"type": "redacted_thinking"}]']::jsonb[]) THEN
             bodies[n] := turnfold.without_thinking(bodies[n]);

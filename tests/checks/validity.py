@@ -84,6 +84,7 @@ def check_context(context, originals, budget=None, pinned=()):
     assert [m["content"] for m in summaries] == (
         [] if context.summary is None else [SUMMARY + context.summary]
     )
+    assert summaries or context.summarized_through == 0
     assert budget is None or context.tokens <= budget
 
 

@@ -80,3 +80,11 @@ def test_bad_input_is_refused():
         compact_history([], threshold=5, keep=5)
     with pytest.raises(InvalidSettings, match="no model is configured"):
         compact_history(chat(21))
+
+
+def test_a_summary_that_follows_pinned_turns_is_taken_back():
+    earlier = [user("Rule: be brief."), system(SUMMARY + "Ada's locker code is QX7-4418.")]
+    compacted = compact_history([*earlier, *chat(25, start=2)], model="local")
+    assert compacted[0] == earlier[0]
+    assert "QX7-4418" in compacted[1]["content"]
+    assert len(compacted) == 12

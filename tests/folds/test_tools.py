@@ -7,7 +7,7 @@ import toktok
 
 from tests.checks.chats import ROUNDS, assistant, call, chat, marker, play, result, user, words
 from tests.checks.validity import check_context
-from turnfold import Policy, Selection
+from turnfold import Policy, Selection, count_message
 
 
 @pytest.fixture
@@ -204,3 +204,62 @@ def test_auto_compresses_once_its_trims_add_up_past_the_limit(tf, start_worker, 
     assert "My name is Ada." in context.summary
     shown = "".join(request.text for request in model.requests)
     assert all(shown.count(marker(n)) == 1 for n in range(2, context.summarized_through + 1))
+
+
+def test_a_trim_that_only_clears_keeps_the_users_earlier_request(tf, start_worker):
+    tf.set_policy(Policy(keep=2, token_threshold=600, steps=["clear_tool_results", "summarize"]))
+    start_worker()
+    for request in ("Never touch production.", "Go on."):
+        tf.append("c", [user(request), call("x"), result("x", words(700)), assistant("a"), assistant("b")])
+        tf.wait("c")
+    context = tf.context("c")
+    assert (context.messages[0], context.report.left_out) == (user("Never touch production."), [])
+    assert context.report.cleared == [3, 8]
+
+
+def test_a_policy_that_only_clears_gets_past_a_long_stretch_without_tools(tf, start_worker):
+    tf.set_policy(Policy(steps=["clear_tool_results"]))
+    start_worker()
+    messages = [*chat(451), call("x"), result("x", words(9000)), *chat(30, start=454)]
+    tf.append("c", messages)
+    tf.wait("c")
+    check_context(tf.context("c"), messages)
+    assert (tf.context("c").report.cleared, tf.context("c").report.left_out) == ([453], [])
+
+
+def test_an_anthropic_request_begins_with_a_user_turn_after_turns_are_dropped(fold):
+    messages = [{**m, "content": [{"type": "text", "text": m["content"]}]} for m in chat(21)]
+    assert fold(messages, keep=10, steps=["drop_oldest"]).messages == messages[10:]
+    assert fold(messages, keep=9, steps=["drop_oldest"]).messages == messages[12:]
+
+
+def test_results_that_name_no_visible_call_by_design_are_kept(fold, tf, sql):
+    output = {"type": "function_call_output", "call_id": "c1", "output": "42"}
+    for id, tail in (
+        ("c0", [{"type": "item_reference", "id": "fc_1"}, output]),
+        ("c1", [call("x"), {"role": "tool", "tool_name": "lookup", "content": "42"}]),
+    ):
+        fold(chat(9), keep=2)
+        tf.append(id, tail)
+        assert tf.context(id).messages[-2:] == tail
+        assert sql("SELECT turnfold.context(%s)", [id])[0][0]["messages"][-2:] == tail
+
+
+def test_tool_arguments_that_look_like_media_are_counted_and_shown_as_text(fold, model):
+    asked, answered = ROUNDS["anthropic"]("a", "Saved.", False)
+    asked["content"][0]["input"] = {"type": "file", "data": f"{marker(7)} {words(5000)}"}
+    spoken = {
+        "role": "assistant",
+        "content": None,
+        "audio": {"data": "UklG" * 50_000, "transcript": marker(8)},
+    }
+    assert count_message(asked) > 5000 > count_message(spoken)
+    fold([user("Save it."), asked, answered, spoken, user("Thanks.")], keep=1)
+    assert marker(7) in model.requests[0].text
+    assert marker(8) in model.requests[0].text
+
+
+def test_turns_are_reported_as_left_out_when_the_budget_has_no_room_for_their_summary(fold, tf):
+    fold(chat(31, size=20), keep=10)
+    context = tf.context("c0", max_tokens=45)
+    assert (context.summary, context.summarized_through, context.report.left_out) == (None, 0, range(1, 31))

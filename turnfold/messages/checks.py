@@ -189,5 +189,5 @@ def _dump(value: Any) -> Any:
         if isinstance(dumped, dict) and isinstance(getattr(value, name, None), str):
             dumped.setdefault(name, getattr(value, name))
     if isinstance(dumped, dict) and type_of(dumped) == "message" and "stop_reason" in dumped:
-        return {"role": dumped.get("role"), "content": dumped.get("content")}  # a whole Anthropic reply
+        return {"role": value.role, "content": value.content}  # a whole Anthropic reply
     return dumped

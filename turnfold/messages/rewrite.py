@@ -77,7 +77,7 @@ def _blank(value: Any, *, named: bool) -> Any:
     if isinstance(value, list):
         return [_blank(item, named=named) for item in value if isinstance(item, dict)] if named else []
     if not isinstance(value, dict):
-        return REDACTED if isinstance(value, str) else None
+        return REDACTED if isinstance(value, str) else value if isinstance(value, bool) else None
     blank: dict[str, Any] = {}
     for key, item in value.items():
         if isinstance(item, str) and (key == "type" or (named and (key in _STRUCTURE or key == "name"))):

@@ -10,6 +10,11 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 _IMAGES = frozenset({"image", "image_url", "input_image", "computer_screenshot"})
 _FILES = frozenset({"file", "input_file", "document"})
 _AUDIO = frozenset({"audio", "input_audio", "output_audio"})
+_PAYLOADS = frozenset(
+    {"source", "data", "image", "image_url", "file", "file_id", "file_data", "file_url"}
+    | {"audio", "input_audio", "result", "url"}
+)
+ARGUMENTS = ("input", "arguments")  # a model wrote these, so nothing in them is media
 _ANTHROPIC = THINKING | {"tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "container_upload"}
 
 
@@ -43,10 +48,12 @@ def role_of(message: Message) -> str:
 
 def media_kind(part: dict[str, Any]) -> str | None:
     """Names a part that the provider bills as an image, file or audio, not as its JSON."""
+    if "role" in part or _PAYLOADS.isdisjoint(part):
+        return None
     kind = type_of(part)
     if kind in _IMAGES or (kind == "image_generation_call" and part.get("result")):
         return "image"
-    if kind in _AUDIO:
+    if kind in _AUDIO or (not kind and "transcript" in part and "data" in part):
         return "audio"
     if kind in _FILES:
         source = part.get("source")

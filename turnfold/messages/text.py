@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from turnfold.messages.shapes import THINKING, media_kind, role_of, type_of
+from turnfold.messages.shapes import ARGUMENTS, THINKING, media_kind, role_of, type_of
 from turnfold.messages.tokens import encodable
 from turnfold.messages.turn import Message
 
@@ -41,6 +41,8 @@ def passages(message: Message) -> list[Passage]:
         found.append(Passage(speaker, _flatten(content)))
     if isinstance(refusal := message.get("refusal"), str):
         found.append(Passage(speaker, refusal))
+    if isinstance(audio := message.get("audio"), dict):
+        found.append(Passage(speaker, _flatten(audio.get("transcript")) or "[audio]"))
     calls = message.get("tool_calls")
     for call in [*(calls if isinstance(calls, list) else []), message.get("function_call")]:
         if isinstance(call, dict):
@@ -106,7 +108,11 @@ def _flatten(value: Any) -> str:
 
 
 def _content_of(part: dict[str, Any]) -> dict[str, Any]:
-    return {key: _bare(item) for key, item in part.items() if key not in _NOT_CONTENT and item is not None}
+    return {
+        key: item if key in ARGUMENTS else _bare(item)
+        for key, item in part.items()
+        if key not in _NOT_CONTENT and item is not None
+    }
 
 
 def _bare(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import toktok
 
-from turnfold.messages.shapes import media_kind, type_of
+from turnfold.messages.shapes import ARGUMENTS, media_kind, type_of
 from turnfold.messages.turn import Message
 
 Counter = Callable[[str], int]
@@ -56,7 +56,9 @@ def count_message(message: Message, count: Counter = count_text) -> int:
     for key, value in message.items():
         if key == "role" or value is None:
             continue
-        if not isinstance(value, str):
+        if key in ARGUMENTS and not isinstance(value, str):
+            total += count(_json(value))
+        elif not isinstance(value, str):
             total += sum(_count_part(part, count) for part in (value if isinstance(value, list) else [value]))
         elif key in _SEALED:
             total += len(value) // _SEALED_CHARACTERS_PER_TOKEN
@@ -70,7 +72,11 @@ def _count_part(part: Any, count: Counter) -> int:
     shape = _without_prose(part, count, prices)
     if shape is None:
         return sum(prices)
-    return sum(prices) + count(json.dumps(shape, ensure_ascii=False, separators=(",", ":")))
+    return sum(prices) + count(_json(shape))
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _without_prose(value: Any, count: Counter, prices: list[int]) -> Any:
@@ -88,7 +94,7 @@ def _without_prose(value: Any, count: Counter, prices: list[int]) -> Any:
     shape = {}
     for key, item in value.items():
         if not isinstance(item, str):
-            shape[key] = _without_prose(item, count, prices)
+            shape[key] = item if key in ARGUMENTS else _without_prose(item, count, prices)
         elif key in _SEALED or (key == "data" and type_of(value) == "redacted_thinking"):
             prices.append(len(item) // _SEALED_CHARACTERS_PER_TOKEN)
         elif key in ("text", "content", "thinking", "arguments"):

@@ -37,8 +37,9 @@ def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, du
             turns = [*front, *(turn for turn in turns if turn.seq not in moved)]
     messages = [turn.message for turn in turns]
     seqs: list[int | None] = [turn.seq for turn in turns]
+    through = stored.through if summary.text is not None else 0  # a tiny budget has no room for a summary
     lag = max(0, view.last_seq - stored.start_after - policy.keep) if due else 0
-    report = Report(view.last_seq, lag, seqs, _absent(view.turns, stored.through, view.last_seq), steps=steps)
+    report = Report(view.last_seq, lag, seqs, _absent(view.turns, through, view.last_seq), steps=steps)
     if summary.changes:
         present = sorted(set(summary.changes).intersection(turn.seq for turn in turns))
         report.cleared = [seq for seq in present if summary.changes[seq].how == "cleared"]
@@ -46,7 +47,7 @@ def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, du
     if summary.text is not None:
         messages.insert(len(front), summary.message(role))
         seqs.insert(len(front), None)
-    return Context(messages, tokens, summary.body, stored.through, report)
+    return Context(messages, tokens, summary.body, through, report)
 
 
 def _fit(view: View, goal: Fit, means: Means) -> Reduction:

@@ -21,6 +21,7 @@ from turnfold.policy.view import Summary, View
 # In a tight budget the facts say more per token than prose does.
 _TEXT_SHARE = 0.35
 _LEAST_TEXT_TOKENS = 24
+_OLDEST_TOKENS, _NEWEST_TOKENS = 12_000, 4_000
 
 
 class Compressed(NamedTuple):
@@ -40,6 +41,8 @@ def compress(
     folding = isinstance(goal, Fold)
     start = (before.resume if folding else None) or Position(0)
     turns = tuple(t for members in groups for t in members if not t.pinned and t.seq >= start.seq)
+    if not folding:
+        turns = _worth_reading(turns)
     if not turns and (folding or before.text is None):
         return Compressed(view)
 
@@ -80,6 +83,21 @@ def compress(
     return Compressed(
         replace(view, summary=summary, turns=visible), remembered.new, result.prompt_version, first, last
     )
+
+
+def _worth_reading(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """A request cannot wait for a whole backlog: it reads the user's oldest turns, then the newest."""
+    if sum(turn.tokens for turn in turns) <= _OLDEST_TOKENS + _NEWEST_TOKENS:
+        return turns
+    chosen = {}
+    said = [turn for turn in turns if turn.message.get("role") == "user"]
+    for room, ordered in ((_OLDEST_TOKENS, said), (_NEWEST_TOKENS, turns[::-1])):
+        for turn in ordered:
+            if room > 0 and turn.seq not in chosen:
+                chosen[turn.seq] = turn
+                # One pasted document must not use up the room.
+                room -= min(turn.tokens, _NEWEST_TOKENS // 4)
+    return tuple(chosen[seq] for seq in sorted(chosen))
 
 
 def _still_gone(taken: list[Group], view: View, spare: int, *, has_summary: bool) -> list[Group]:

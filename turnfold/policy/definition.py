@@ -98,6 +98,10 @@ class Policy:
         return [step for step in self.steps if isinstance(step, Step)]
 
     @property
+    def compresses(self) -> bool:
+        return self.selection.kind != "trim" and any(step.kind == "compress" for step in self.ordered_steps)
+
+    @property
     def read_turns(self) -> int:
         """The newest unfolded turns that one read loads: never fewer than a healthy conversation has."""
         return max(self.max_read_turns, 2 * self.threshold)

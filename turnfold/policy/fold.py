@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from turnfold.errors import ModelError, QuotaExceeded
 from turnfold.memory.facts import Fact
 from turnfold.messages.groups import Group
-from turnfold.messages.shapes import is_anthropic
+from turnfold.messages.shapes import is_anthropic, role_of
 from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
@@ -40,6 +40,10 @@ class Folded:
     settled_after: int
     settled_turns: int
     settled_tokens: int
+
+    @property
+    def step(self) -> str:
+        return ",".join(self.decision.ran or self.decision.chosen)
 
 
 def plan(backlog: Backlog) -> tuple[View, Fold] | None:
@@ -98,26 +102,28 @@ class Attempts:
 
 
 def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
-    """None if no step changed anything."""
-    if not reduction.decision.ran:
+    """None if there is nothing to store."""
+    unread = bool(backlog.turns) and backlog.turns[-1].seq < backlog.last_seq
+    # Trims that found nothing in a whole piece must still move on to the next.
+    if not (reduction.decision.ran or (unread and reduction.decision.chosen and not goal.policy.compresses)):
         return None
     view, compressed = reduction.view, reduction.compressed
     summary, previous = view.summary, backlog.summary
     reach = max([summary.reach, *summary.changes]) if compressed else max(summary.reach, goal.cut)
-    start_after = max(summary.start_after, _dropped_prefix(view, goal))
+    start_after = summary.start_after if compressed else max(summary.start_after, _dropped_prefix(view, goal))
     changes = {seq: change for seq, change in summary.changes.items() if seq > start_after}
     read = [*(turn for members in goal.source for turn in members), *view.turns]
+    anthropic = summary.anthropic or any(is_anthropic(turn.message) for turn in backlog.turns)
     summary = replace(
         summary,
         reach=max(reach, start_after),
         start_after=start_after,
         changes=changes,
         held=sorted({*summary.held, *(t.seq for t in read if t.pinned and t.seq <= start_after)}),
-        anchor=backlog.newest_user if 0 < backlog.newest_user <= start_after else None,
-        anthropic=summary.anthropic or any(is_anthropic(turn.message) for turn in backlog.turns),
+        anchor=_anchor(backlog, start_after, must_open=anthropic and summary.text is None),
+        anthropic=anthropic,
         trimmed_chars=summary.trimmed_chars if changes or summary.through < start_after else 0,
     )
-    unread = bool(backlog.turns) and backlog.turns[-1].seq < backlog.last_seq
     more = unread or (compressed is not None and summary.through < goal.cut)
     first, last = (
         (previous.through + 1, max(compressed.last_seq, summary.through))
@@ -139,13 +145,32 @@ def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
 
 def _dropped_prefix(view: View, goal: Fold) -> int:
     """The last turn before which trims have left nothing, so that reads can start after it."""
-    if not view.summary.changes:
-        return 0
     groups = goal.parts(view).groups
     # What a read would never load is let go, or a policy that only clears would grow without bound.
     excess = sum(map(len, groups)) - goal.policy.read_turns // 2
+    end = goal.cut
     for members in groups:
         if excess <= 0:
-            return members[0].seq - 1
+            end = members[0].seq - 1
+            break
         excess -= len(members)
-    return goal.cut
+    # No step is given the newest user turn, so it is passed only for the sake of later turns that are gone.
+    stays = {turn.seq for turn in goal.parts(view).fixed}
+    if view.newest_user <= end and stays.issuperset(range(view.newest_user, end + 1)):
+        return view.newest_user - 1
+    return end
+
+
+def _anchor(backlog: Backlog, start_after: int, *, must_open: bool) -> int | None:
+    """The user turn that stays although the fold went past it."""
+    if 0 < backlog.newest_user <= start_after:
+        return backlog.newest_user
+    if not must_open:
+        return None
+    # With no summary in front, an Anthropic request still has to begin with a user turn.
+    said = [
+        turn.seq for turn in backlog.turns if role_of(turn.message) == "user" and turn.seq <= start_after + 1
+    ]
+    if not said:
+        return backlog.summary.anchor
+    return said[-1] if said[-1] <= start_after else None

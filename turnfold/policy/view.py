@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from turnfold.memory.facts import Fact
 from turnfold.messages.groups import Group, group, pair
-from turnfold.messages.shapes import role_of
+from turnfold.messages.shapes import role_of, type_of
 from turnfold.messages.tokens import Counter, count_message
 from turnfold.messages.turn import Message, Turn
 from turnfold.policy.handlers import Position
@@ -91,8 +91,19 @@ def changed(turns: Sequence[Turn], summary: Summary, count: Counter) -> Sequence
 
 def without_orphans(turns: Sequence[Turn]) -> Sequence[Turn]:
     """Leaves out a late result whose call is no longer in view, which a provider would refuse."""
+    if any(type_of(turn.message) == "item_reference" for turn in turns):
+        return turns  # any call may be hidden in it
     _, unpaired = pair(turns)
-    return [t for index, t in enumerate(turns) if index not in unpaired or role_of(t.message) != "tool"]
+    return [
+        turn for index, turn in enumerate(turns) if index not in unpaired or not _names_a_call(turn.message)
+    ]
+
+
+def _names_a_call(message: Message) -> bool:
+    # Ollama's results carry no id.
+    return role_of(message) == "tool" and not (
+        message.get("role") == "tool" and "tool_call_id" not in message
+    )
 
 
 def pinned_groups(turns: Sequence[Turn]) -> list[Group]:

@@ -21,7 +21,7 @@ from psycopg.pq import TransactionStatus
 from turnfold.errors import StorageUnavailable
 from turnfold.settings import Settings
 from turnfold.storage.connecting import connect_options, translate
-from turnfold.storage.statement import Program, Rows, Statement, T
+from turnfold.storage.statement import Program, Rows, Statement, T, Work
 from turnfold.storage.watchdog import Watchdog
 
 Cursor = TypeVar("Cursor", psycopg.Cursor[Any], psycopg.AsyncCursor[Any])
@@ -31,6 +31,7 @@ _CONFLICTS = ("40001", "40P01")  # rolled back, so safe to repeat
 _CONFLICT_TRIES = 20
 _BACKEND = "SELECT pg_backend_pid()"
 _UNKNOWN = 2**31  # the prepare_threshold of a connection that has not been asked what it leads to
+_fork_locks: dict[int, threading.Lock] = {}
 _inherited: list[Any] = []  # a parent's connections: a child may neither use nor close them
 
 
@@ -54,6 +55,12 @@ class _Pool(Generic[Cursor]):
         self._idle = deque()
         self._watchdog = Watchdog(self._cancel)
         self._pid = os.getpid()
+
+    def _after_fork(self) -> None:
+        # A lock for each process, since an inherited one may be held by a thread that is gone.
+        with _fork_locks.setdefault(os.getpid(), threading.Lock()):
+            if self._pid != os.getpid():
+                self._reset()
 
     def _cancel(self, connection: Any) -> None:
         raise NotImplementedError
@@ -108,9 +115,9 @@ def _allow_preparing(connection: psycopg.BaseConnection[Any], backend: Rows) -> 
 
 def drive(program: Program[T], execute: Callable[[Statement], Rows]) -> T:
     try:
-        statement = next(program)
+        step = next(program)
         while True:
-            statement = program.send(execute(statement))
+            step = program.send([(step.run(),)] if isinstance(step, Work) else execute(step))
     except StopIteration as stop:
         result: T = stop.value
         return result
@@ -118,9 +125,10 @@ def drive(program: Program[T], execute: Callable[[Statement], Rows]) -> T:
 
 async def drive_async(program: Program[T], execute: Callable[[Statement], Awaitable[Rows]]) -> T:
     try:
-        statement = next(program)
+        step = next(program)
         while True:
-            statement = program.send(await execute(statement))
+            rows = [(await asyncio.to_thread(step.run),)] if isinstance(step, Work) else await execute(step)
+            step = program.send(rows)
     except StopIteration as stop:
         result: T = stop.value
         return result
@@ -132,7 +140,7 @@ class Database(_Pool[psycopg.Cursor[Any]]):
 
     def execute(self, statement: Statement) -> Rows:
         if self._pid != os.getpid():
-            self._reset()
+            self._after_fork()
         slots = self._slots
         try:
             slots.get(timeout=self._seconds)
@@ -187,7 +195,7 @@ class AsyncDatabase(_Pool[psycopg.AsyncCursor[Any]]):
 
     async def execute(self, statement: Statement) -> Rows:
         if self._pid != os.getpid():
-            self._reset()
+            self._after_fork()
         loop = asyncio.get_running_loop()
         slots = self._slots.get(loop) or self._slots.setdefault(loop, asyncio.Semaphore(self._size))
         try:

@@ -120,7 +120,7 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
     """Reads about one window of turns, and more only if that holds no place to cut."""
     summary = lease.summary
     turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
-    compresses = policy.selection.kind != "trim" and any(s.kind == "compress" for s in policy.ordered_steps)
+    compresses = policy.compresses
 
     def read(after: int, count_from: int) -> Program[list[Turn]]:
         params = (lease.conversation_id, after, count_from, min(count_from + turns, lease.last_seq), tokens)
@@ -205,7 +205,7 @@ def _row(folded: Folded) -> dict[str, Any]:
         "last_seq": folded.last_seq,
         "settled_seq": folded.settled_turns,
         "settled_tokens": folded.settled_tokens,
-        "step": ",".join(folded.decision.ran),
+        "step": folded.step,
         "decision": asdict(folded.decision),
         "prompt_version": folded.prompt_version,
     }

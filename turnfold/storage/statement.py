@@ -4,7 +4,7 @@ The sync and async databases differ only in how they run a statement. Each state
 transaction, so a frozen process never holds a lock and a transaction pooler needs no session.
 """
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -19,7 +19,13 @@ class Statement(NamedTuple):
     hot: bool = False  # on every request, and with only one possible plan, so it is worth preparing
 
 
-Program = Generator[Statement, Rows, T]
+class Work(NamedTuple):
+    """Computing that may take too long for an event loop. It gives one row with the result."""
+
+    run: Callable[[], Any]
+
+
+Program = Generator[Statement | Work, Rows, T]
 
 
 def fetch(
