@@ -22,6 +22,7 @@ STATED = {
         "I'd appreciate it if you skipped the disclaimers.",
         "I'm allergic to shellfish!",
         "Latex gives me a rash.",
+        "I have endometriosis.",
         "Nunca uses tablas.",
         "Sou alérgica a amendoim.",
         "Ich habe eine Nussallergie.",
@@ -54,6 +55,7 @@ STATED = {
         "I work night shifts at a bakery.",
         "I take my coffee black.",
         "Moro em Braga.",
+        "Dr. Amin is my dentist.",
         "Ramen is my go-to lunch.",
     ],
 }

@@ -193,7 +193,7 @@ def _weigh(
     if _is_plain(text, words, tags, terms, subject) or "do" in tags or "wish" in tags:
         # Lasting facts tend to be short and about something of the speaker's. Stories run longer.
         terse = len(words) <= 12 and not vague and not UNSPACED_RUN.search(text)
-        owned = subject in _OWNERS or (subject == "the" and verb)
+        owned = subject in _OWNERS or (verb and (subject == "the" or (proper and "my" in words)))
         weight = max(weight, min(PLAIN + terse + specific + owned, DECISION))
     if not weight:
         return kind, 0
@@ -221,6 +221,7 @@ _CUED = frozenset(
         "goal",
         "aim",
         "taste",
+        "identity",
         "personal",
     }
 )
@@ -239,7 +240,7 @@ def _by_cue(tags: frozenset[str], specific: bool, proper: bool, figure: bool) ->
         return "constraint", DECISION
     if "numbered" in tags and figure:
         return "value", DECISION
-    if "aim" in tags or "taste" in tags:
+    if tags & {"aim", "taste", "identity"}:
         return "goal" if "aim" in tags else "personal", DECISION
     if "goal" in tags:
         return "goal", PERSONAL + specific

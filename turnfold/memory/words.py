@@ -92,7 +92,9 @@ CHAT = frozenset(word for word, node in _TRIE.items() if "chat" in node.tags)
 LABELS = frozenset(word for word, node in _TRIE.items() if "label" in node.tags)
 _UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
 _UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
-_CONDITIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")  # ends of compounds
+# How the names of medical conditions end, so that rare ones need no list.
+_AVERSIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")
+_CONDITIONS = (*_AVERSIONS, "itis", "osis", "algia", "aemia", "anemia", "syndrome", "disease", "disorder")
 _DOUBTS = {"vague", "chat"}
 _ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self", "you": "you"}
 
@@ -136,7 +138,7 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
                 cue_end = max(cue_end, end) if end - index > 1 else cue_end
             if word in _ANYWHERE:
                 tags.append(_ANYWHERE[word])
-        if len(word) > 9 and word.endswith(_CONDITIONS):
+        if len(word) > 6 and word.endswith(_CONDITIONS) and ("have" in words or word.endswith(_AVERSIONS)):
             tags.append("health")
         opening = word in BREAKS or (opening and word in _OPENERS) or word == "please"
     return words, tags
