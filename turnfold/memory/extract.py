@@ -43,7 +43,9 @@ def extract(request: CompressInput) -> Compression:
     facts = {(fact.seq, fact.text): fact for fact in ledger.facts}
     quotes = [facts.get((quote.seq, quote.text), quote) for quote in quotes]
     # What the facts will show need not be said twice. The margin allows for a choice that differs a little.
-    shown = set(render_facts(ledger.facts, request.facts_tokens * 3 // 4, request.count).split("\n"))
+    only_quoted = {(quote.seq, quote.text) for quote in quotes[:earlier]} - known
+    carried = [fact for key, fact in facts.items() if key not in only_quoted]
+    shown = set(render_facts(carried, request.facts_tokens * 3 // 4, request.count).split("\n"))
     live = [
         index
         for index, quote in enumerate(quotes)
