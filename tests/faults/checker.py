@@ -92,6 +92,11 @@ class Truth:
         seqs = [
             seq for seq in range(reading.through + 1, reading.last_seq + 1) if seq not in reading.left_out
         ]
+        # The newest user turn stays, also when a rewind has gone back to where the summary covers it.
+        backwards = range(reading.last_seq, 0, -1)
+        newest_user = next((seq for seq in backwards if json.loads(self.turns[seq - 1])["role"] == "user"), 0)
+        if 0 < newest_user <= reading.through:
+            seqs.insert(0, newest_user)
         if messages != [self.turns[seq - 1] for seq in seqs]:
             return f"does not hold turns {reading.through + 1} to {reading.last_seq} as they were written"
         if messages and json.loads(messages[0])["role"] == "tool":

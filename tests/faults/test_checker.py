@@ -71,3 +71,11 @@ def test_the_checker_finds(name, kind):
     ledger, stored = sound(kind)
     DAMAGE[name](ledger, stored)
     assert any(problem.startswith(name.partition(":")[0]) for problem in check(ledger, stored))
+
+
+def test_the_newest_user_turn_must_stay_after_a_rewind_to_the_end_of_the_summary():
+    text = summary_of(TURNS[:12])
+    alone = (spelled({"role": "system", "content": PREFIX + text}),)
+    context = Reading("chat-1", 0, 0, 12, 12, text, (*alone, TURNS[11]), frozenset())
+    assert Truth(TURNS[:12]).flaw_in_context(context) is None
+    assert Truth(TURNS[:12]).flaw_in_context(context._replace(messages=alone))
