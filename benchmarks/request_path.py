@@ -130,6 +130,7 @@ def _round_trips(url: str, redis_url: str) -> dict[str, int]:
         threading.Thread(target=relay, args=(listener,), daemon=True).start()
         with Turnfold(make_conninfo(url, port=listener.getsockname()[1]), redis_url) as tf:
             tf.append("wire", chat(19))
+            tf.context("c")  # a connection's first use of a statement also prepares it
             counts = {}
             for name in ("append", "append_crossing", "context"):
                 before = trips

@@ -123,7 +123,9 @@ def _sweep(servers: Servers) -> dict[str, Any]:
         sql(url, "INSERT INTO turnfold.conversations (id) SELECT n FROM generate_series(1, %s) n", [idle])
         _settle(url)
         databases[str(idle)] = Database(Turnfold(url).settings)
-    ms = medians({idle: lambda n, db=db: db.run(pool.sweep(32, 4)) for idle, db in databases.items()}, 500)
+    ms = medians(
+        {idle: lambda n, db=db: db.run(pool.sweep(32, 16, [], 4)) for idle, db in databases.items()}, 500
+    )
     for database in databases.values():
         database.close()
     return {"million_over_thousand": ratio(ms["1000000"], ms["1000"]), "milliseconds": ms}

@@ -1,12 +1,12 @@
 """The same fold in this process, on a plain list, with no database."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from turnfold.errors import InvalidMessage
+from turnfold.memory.facts import facts_json
 from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
 from turnfold.messages.shapes import is_anthropic, role_of
@@ -119,7 +119,7 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
             summary = Summary(
                 text=text,
                 facts_text=facts_text,
-                facts_json=json.dumps([asdict(fact) for fact in facts]),
+                facts_json=facts_json(facts),
                 through=seq,
                 start_after=seq,
                 reach=seq,

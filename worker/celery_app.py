@@ -56,6 +56,8 @@ class _Consumer(Consumer):  # type: ignore[misc]
     def on_ready(self) -> None:
         # No message is worth saving, and kombu would write a temporary file whenever it cannot put one back.
         self.task_consumer.channel.do_restore = False
+        # A few in hand: on a busy worker, fetching one takes long enough to leave a slot idle.
+        self.qos.increment_eventually(self.controller.concurrency // 8)
         super().on_ready()
 
 

@@ -33,7 +33,7 @@ class Sweeper:
         length = self._length()
         # Clients can keep the queue full for ever, so the sweep also earns a place for every two tasks.
         room = max(self._most - length, min(self._tasks // 2, self._most))
-        if room <= 0 or length > _CROWDED * self._most:
+        if room < max(1, self._most // 8) or length > _CROWDED * self._most:
             return hurried
         self._tasks, calls = 0, room
         waiting = [id for id in self._broker.waiting(_CROWDED * self._most) if id and storable(id) == id]

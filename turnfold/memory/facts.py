@@ -1,6 +1,8 @@
 """A fact is a statement kept word for word, with who made it and when."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 
 KINDS = ("name", "constraint", "decision", "goal", "value", "personal", "other")
 
@@ -17,6 +19,14 @@ class Fact:
     replaced_by: int | None = None  # the turn that replaced it
     role: str = "user"  # user or assistant
     weight: int = 0  # 1 to 9: when the cap is full, heavier facts stay
+
+
+_FIELDS = [field.name for field in fields(Fact)]
+
+
+def facts_json(facts: Iterable[Fact]) -> str:
+    """Not through `asdict`, whose deep copies took a twelfth of a fold's CPU time."""
+    return json.dumps([{name: getattr(fact, name) for name in _FIELDS} for fact in facts])
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,12 @@
 """Runs a compression, checks what it returned, and carries the facts forward."""
 
-import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnfold.errors import StepFailed
 from turnfold.memory.carry import remember, render_facts
-from turnfold.memory.facts import Fact
+from turnfold.memory.facts import Fact, facts_json
 from turnfold.messages.groups import Group, group, opening_replies
 from turnfold.messages.text import storable
 from turnfold.messages.tokens import Counter
@@ -138,7 +137,7 @@ def _advances(resume: Position, turns: Sequence[Turn], offset: int) -> bool:
 def _with_facts(
     summary: Summary, facts: Sequence[Fact], cap: int, room: int | None, count: Counter
 ) -> Summary:
-    summary = replace(summary, facts_text="", facts_json=json.dumps([asdict(fact) for fact in facts]))
+    summary = replace(summary, facts_text="", facts_json=facts_json(facts))
     if room is not None:
         cap = min(cap, room - summary.counted(count).tokens - 1)
     while True:

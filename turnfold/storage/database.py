@@ -7,7 +7,6 @@ at once with its cause, and no background thread has to survive `fork`.
 import asyncio
 import contextlib
 import os
-import queue
 import select
 import threading
 from collections import deque
@@ -21,6 +20,7 @@ from psycopg.pq import TransactionStatus
 from turnfold.errors import StorageUnavailable
 from turnfold.settings import Settings
 from turnfold.storage.connecting import connect_options, translate
+from turnfold.storage.slots import Slots
 from turnfold.storage.statement import Program, Rows, Statement, T, Work
 from turnfold.storage.watchdog import Watchdog
 
@@ -142,10 +142,8 @@ class Database(_Pool[psycopg.Cursor[Any]]):
         if self._pid != os.getpid():
             self._after_fork()
         slots = self._slots
-        try:
-            slots.get(timeout=self._seconds)
-        except queue.Empty:
-            raise self._busy() from None
+        if not slots.acquire(self._seconds):
+            raise self._busy()
         try:
             tries = 1
             while True:
@@ -156,7 +154,7 @@ class Database(_Pool[psycopg.Cursor[Any]]):
                         raise translate(error) from None
                     tries += 1
         finally:
-            slots.put(None)
+            slots.release()
 
     def _execute_once(self, statement: Statement) -> Rows:
         cursor = self._take_idle() or psycopg.connect(**self._options).cursor()
@@ -176,9 +174,7 @@ class Database(_Pool[psycopg.Cursor[Any]]):
             self._give_back(cursor, failure)
 
     def _reset(self) -> None:
-        self._slots: queue.SimpleQueue[None] = queue.SimpleQueue()
-        for _ in range(self._size):
-            self._slots.put(None)
+        self._slots = Slots(self._size)
         super()._reset()
 
     def _cancel(self, connection: psycopg.Connection[Any]) -> None:

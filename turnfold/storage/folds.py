@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from turnfold.memory.facts import facts_json
 from turnfold.messages.checks import to_json
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
@@ -137,10 +138,12 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
         backlog = Backlog(
             policy, summary, loaded, lease.last_seq, lease.newest_user, lease.open_tokens, dropped
         )
-        planned = plan(backlog)
-        # The second test ends the loop when a rewind has taken turns away since the claim.
         read_all = all(part[-1].seq == lease.last_seq for part in (loaded, dropped) if part)
-        if (planned and (planned[1].has_unread(summary) or not compresses)) or read_all or turns > 2**40:
+        # The second test ends the loop when a rewind has taken turns away since the claim.
+        if read_all or turns > 2**40:
+            return backlog
+        planned = plan(backlog)
+        if planned and (planned[1].has_unread(summary) or not compresses):
             return backlog
         turns, tokens = turns * 4, min(tokens * 4, 2**60)
 
@@ -157,7 +160,7 @@ def finish(
             folded.settled_after,
             folded.more,
         )
-        facts = json.dumps([asdict(fact) for fact in folded.facts])
+        facts = facts_json(folded.facts)
         if folded.summary.changes:
             changes = to_json(
                 [[seq, c.how, c.saved, c.message] for seq, c in sorted(folded.summary.changes.items())]

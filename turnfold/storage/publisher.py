@@ -17,6 +17,7 @@ log = logging.getLogger("turnfold")
 
 _MOST_WAITING = 10_000
 _FLUSH_SECONDS = 0.5
+_BATCH_SECONDS = 0.005  # a burst goes out together, and so takes less of the interpreter from requests
 _COMMIT_SECONDS = 30  # a longer transaction is left to the sweep
 
 _Wake = tuple[str, str | None]
@@ -73,6 +74,7 @@ class Publisher:
                 else:
                     uncommitted[conversation_id, transaction] = time.monotonic()
             self._publish(broker, ids + _committed(database, uncommitted))
+            time.sleep(_BATCH_SECONDS)
         broker.close()
         database.close()
 
