@@ -24,13 +24,15 @@ WHERE relname IN ('turns', 'summaries', 'facts') OR relname LIKE 'index%'
 
 def run(servers: Servers) -> dict[str, Any]:
     with Model(1) as model:
-        one = _throughput(servers, model, workers=1, slots=64, rounds=20)
-        pools = {count: _throughput(servers, model, count, slots=8, rounds=12) for count in (1, 2, 4)}
+        one = _throughput(servers, model, workers=1, slots=64, rounds=40)
+        two = _throughput(servers, model, workers=2, slots=32, rounds=40)
+        pools = {count: _throughput(servers, model, count, slots=8, rounds=15) for count in (1, 2, 4)}
         delay = _delay(servers, model)
     short, long = _cost(servers, 500), _cost(servers, 5000)
     rates = {count: pool["folds_per_second"] for count, pool in pools.items()}
     return {
         "one_worker_64_slots": one | {"share_of_ideal": round(one["folds_per_second"] / 64, 3)},
+        "two_workers_32_slots": two | {"share_of_ideal": round(two["folds_per_second"] / 64, 3)},
         "workers_of_8_slots": {
             str(count): {"folds_per_second": rate, "share_of_linear": round(rate / count / rates[1], 3)}
             for count, rate in rates.items()

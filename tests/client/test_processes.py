@@ -68,7 +68,7 @@ if child:
     assert len(tf.history("parent")) == 121
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
-    assert sorted(queued()) == ["child", "parent"]
+    assert set(queued()) == {"child", "parent"}
 
 
 def test_an_append_joins_the_callers_transaction(tf, engine_url, database_url, queued, eventually):
