@@ -149,7 +149,7 @@ def figures(
             table.add_row(name, str(len(times)), *(f"{seconds * 1000:,.1f} ms" for seconds in spread))
     out.print()
     out.print(table)
-    out.print("The first append also connects and loads the tokenizer.", style="dim")
+    out.print("The first append also opens a connection.", style="dim")
 
 
 def _ask(model: Model, messages: Sequence[Message], fact: Planted) -> Text:
