@@ -16,9 +16,9 @@ from typing import Any
 
 import psycopg
 
-from turnfold.messages.tokens import truncate_text
 from turnfold.migrations import migrate
 from turnfold.stack import Postgres, Redis, Worker, scratch_folder
+from turnfold.text.tokens import truncate_text
 
 _SENTENCES = (
     "I think the {0} for the {1} should be ready once the {2} has been checked.",

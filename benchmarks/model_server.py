@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 
 from benchmarks.harness import message
-from turnfold.messages.tokens import count_text
+from turnfold.text.tokens import count_text
 
 totals: Counter[str] = Counter()
 SUMMARY = message(0, 200)["content"]

@@ -15,6 +15,7 @@ from tests.support import ROOT
 from tests.support import pgbouncer as bouncer
 from tests.support.forkserver import ForkedWorker, ForkServer
 from tests.support.model import ScriptedModel
+from tests.support.sql_client import SqlClient
 from turnfold.stack import Postgres, Redis, Worker, scratch_folder
 
 hypothesis.configuration.set_hypothesis_home_dir(ROOT / ".hypothesis")
@@ -171,6 +172,12 @@ def empty_database_url(new_database):
 def sql(database_url):
     """sql(query, parameters=None) commits, and gives the rows as tuples."""
     return lambda query, parameters=None: run_sql(database_url, query, parameters)
+
+
+@pytest.fixture
+def db(database_url):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        yield SqlClient(connection)
 
 
 @pytest.fixture

@@ -25,9 +25,9 @@ from turnfold.in_process import compact_history
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy, Step
-from turnfold.policy.handlers import CompressInput, SelectorInput, TrimInput
 from turnfold.policy.registry import register_selector, register_step
 from turnfold.policy.selection import SELECTION_MODES, Selection, validate_selection
+from turnfold.steps.handlers import CompressInput, SelectorInput, TrimInput
 
 __all__ = [
     "SELECTION_MODES",

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 from turnfold.context import Context
-from turnfold.messages.tokens import Counter
 from turnfold.messages.turn import Turn
 from turnfold.operations import Operations, deadline_after, pauses
 from turnfold.policy.definition import Policy
@@ -14,6 +13,7 @@ from turnfold.settings import Settings
 from turnfold.storage import policies
 from turnfold.storage.database import AsyncDatabase, drive_async
 from turnfold.storage.transaction import execute_in_async
+from turnfold.text.tokens import Counter
 
 
 class AsyncTurnfold:
@@ -64,7 +64,7 @@ class AsyncTurnfold:
     async def wait(self, id: str, timeout: float | None = 60) -> None:
         deadline = deadline_after(timeout)
         for pause in pauses():
-            if await self._database.run(self._operations.is_settled(id, deadline)):
+            if await self._database.run(self._operations.is_caught_up(id, deadline)):
                 return
             await asyncio.sleep(pause)
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 from turnfold.context import Context
-from turnfold.messages.tokens import Counter
 from turnfold.messages.turn import Turn
 from turnfold.operations import Operations, deadline_after, pauses
 from turnfold.policy.definition import Policy
@@ -14,6 +13,7 @@ from turnfold.settings import Settings
 from turnfold.storage import policies
 from turnfold.storage.database import Database, drive
 from turnfold.storage.transaction import execute_in
+from turnfold.text.tokens import Counter
 
 
 class Turnfold:
@@ -77,7 +77,7 @@ class Turnfold:
         """Waits until no fold is due, or raises WaitTimeout. For scripts and tests."""
         deadline = deadline_after(timeout)
         for pause in pauses():
-            if self._database.run(self._operations.is_settled(id, deadline)):
+            if self._database.run(self._operations.is_caught_up(id, deadline)):
                 return
             time.sleep(pause)
 

@@ -6,21 +6,22 @@ from functools import lru_cache
 from typing import Any
 
 from turnfold.errors import InvalidMessage
-from turnfold.memory.facts import facts_json
 from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
 from turnfold.messages.shapes import is_anthropic, role_of
-from turnfold.messages.tokens import Counter, count_message, count_text
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message, Turn
 from turnfold.plugins import load_plugins
 from turnfold.policy.assemble import assemble
 from turnfold.policy.definition import Policy
-from turnfold.policy.engine import Means
-from turnfold.policy.fold import Attempts, Backlog, plan, settle
-from turnfold.policy.model import Model
+from turnfold.policy.engine import StepResources
+from turnfold.policy.fold import Attempts, Backlog, conclude, plan
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, changed
 from turnfold.settings import Settings
+from turnfold.steps.facts import facts_json
+from turnfold.steps.model import Model
 from turnfold.summarizers.configured import configured_endpoint
+from turnfold.text.tokens import Counter, count_text
 
 # An endpoint learns what its server accepts, and keeps its connections.
 _endpoint = lru_cache(maxsize=8)(configured_endpoint)
@@ -57,7 +58,7 @@ def compact_history(
     ]
     summary, turns = _read(checked)
     newest_user = max((turn.seq for turn in turns if role_of(turn.message) == "user"), default=0)
-    last_seq = turns[-1].seq if turns else summary.through
+    last_seq = turns[-1].seq if turns else summary.covered_through
 
     def open_turns() -> list[Turn]:
         return [turn for turn in turns if turn.seq > summary.start_after]
@@ -83,18 +84,20 @@ def compact_history(
     ]
     view = View(summary.counted(count), changed(kept, summary, count), last_seq, newest_user)
     budget = policy.max_tokens if max_tokens is None else check_number(max_tokens, "max_tokens")
-    return assemble(view, policy, budget, Means(count=count, step_seconds=settings.step_seconds)).messages
+    return assemble(
+        view, policy, budget, StepResources(count=count, step_seconds=settings.step_seconds)
+    ).messages
 
 
 def _fold(backlog: Backlog, model: Model | None, settings: Settings) -> tuple[Summary, bool]:
     planned = plan(backlog)
     if planned is None:
         return backlog.summary, False
-    means = Means(
+    resources = StepResources(
         model, backlog.policy.max_calls_per_fold, count_text, settings.step_seconds, settings.call_seconds
     )
-    reduction = Attempts(most_refused=4).reduce(*planned, lambda: means)
-    folded = settle(backlog, planned[1], reduction)
+    reduction = Attempts(most_refused=4).reduce(*planned, lambda: resources)
+    folded = conclude(backlog, planned[1], reduction)
     if folded is None:
         return backlog.summary, False
     return replace(folded.summary, seen_seq=backlog.last_seq), folded.more
@@ -120,9 +123,9 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
                 text=text,
                 facts_text=facts_text,
                 facts_json=facts_json(facts),
-                through=seq,
+                covered_through=seq,
                 start_after=seq,
-                reach=seq,
+                read_through=seq,
                 held=[turn.seq for turn in turns],
                 anthropic=message.get("role") == "user",
             )

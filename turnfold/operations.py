@@ -8,25 +8,25 @@ from typing import Any
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
 from turnfold.messages.checks import check_id, check_number, check_query, new_turns
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
 from turnfold.policy.assemble import assemble
 from turnfold.policy.definition import Policy
-from turnfold.policy.engine import Means
+from turnfold.policy.engine import StepResources
 from turnfold.policy.fields import check_name
 from turnfold.settings import Settings
 from turnfold.storage import edits, index, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
 from turnfold.storage.statement import Program, Work
 from turnfold.storage.views import read_view
+from turnfold.text.tokens import Counter, count_text
 
 
 class Operations:
     def __init__(self, settings: Settings, count: Counter | None) -> None:
         self.settings = settings
         self.publisher = Publisher(settings)
-        self._means = Means(count=count or count_text, step_seconds=settings.step_seconds)
+        self._resources = StepResources(count=count or count_text, step_seconds=settings.step_seconds)
         load_plugins(settings.plugins)
         count_text("")  # loads the vocabulary now, so that the first request does not wait for it
 
@@ -60,11 +60,11 @@ class Operations:
             check_number(max_tokens, "max_tokens")
         if query is not None:
             check_query(query, self.settings)
-        read = yield from read_view(id, self._means.count)
+        read = yield from read_view(id, self._resources.count)
         if read is None:
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         budget = read.policy.max_tokens if max_tokens is None else max_tokens
-        build = partial(assemble, read.view, read.policy, budget, self._means, due=read.due)
+        build = partial(assemble, read.view, read.policy, budget, self._resources, due=read.due)
         over_budget = budget is not None and read.view.tokens > budget
         context: Context = (yield Work(build))[0][0] if over_budget else build()
         if query and (read.view.summary.start_after or read.view.summary.changes or context.report.steps):
@@ -76,7 +76,7 @@ class Operations:
         report = context.report
         present = {seq for seq in report.seqs if seq is not None}
         whole = present.difference(report.cleared, report.shortened)
-        recalled = yield from index.recall(id, query, room=room, present=whole, count=self._means.count)
+        recalled = yield from index.recall(id, query, room=room, present=whole, count=self._resources.count)
         if recalled is None:
             return
         # Just before the newest user turn; failing that, after the summary, where no group can be split.
@@ -99,7 +99,7 @@ class Operations:
         if (yield from schedule.request_fold(check_id(id, self.settings))):
             self.publisher.wake(id)
 
-    def is_settled(self, id: str, deadline: float) -> Program[bool]:
+    def is_caught_up(self, id: str, deadline: float) -> Program[bool]:
         state = yield from schedule.fold_state(check_id(id, self.settings))
         if state.parked:
             raise WaitTimeout(f"the conversation is parked: {state.error} Fix that, then call compact().")

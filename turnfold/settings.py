@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from turnfold.errors import InvalidSettings, TurnfoldError
-from turnfold.spelling import suggest
-from turnfold.textfile import decode_text
+from turnfold.text.decoding import decode_text
+from turnfold.text.spelling import suggest
 
 DEFAULT_MODEL = "gpt-6-luna"
 LOCAL_MODEL = "local"

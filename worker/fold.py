@@ -8,14 +8,14 @@ from typing import Any
 
 from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable, TurnfoldError
 from turnfold.policy.definition import Policy, stored_policy
-from turnfold.policy.engine import Means
-from turnfold.policy.fold import Attempts, Folded, plan, settle
+from turnfold.policy.engine import StepResources
+from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
 from turnfold.storage import folds, index
-from turnfold.storage.folds import Lease, Setback, Spent
+from turnfold.storage.folds import Lease, Retry, Spent
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import event
-from turnfold.worker.quota import PooledModel
+from turnfold.worker.quota import QuotaModel
 from turnfold.worker.runtime import Runtime
 
 _LEVELS = {
@@ -63,8 +63,8 @@ class _Fold:
             return self._wait(error)
         except StorageUnavailable:
             # Not this conversation's fault, so it should not collect a lapsed lease.
-            setback = Setback(self.settings.retry_seconds, parked=self.lease.parked)
-            self.database.run(folds.hand_back(self.lease, setback, self.spent))
+            retry = Retry(self.settings.retry_seconds, parked=self.lease.parked)
+            self.database.run(folds.hand_back(self.lease, retry, self.spent))
             raise
         except TurnfoldError as error:
             return self._fail(error)
@@ -81,7 +81,7 @@ class _Fold:
         if not _is_due(lease, policy):
             return self._finish(None)
 
-        model = PooledModel(provider, lease, self.spent) if provider else None
+        model = QuotaModel(provider, lease, self.spent) if provider else None
         window = model.window if model else self.settings.model_window
         backlog = self.database.run(folds.read_backlog(lease, policy, window))
         planned = plan(backlog)
@@ -91,16 +91,16 @@ class _Fold:
         # Indexed first, so that recall and search keep up even while the model is down.
         self.database.run(index.index_turns(lease.conversation_id, lease.token, goal.cut, backlog.turns))
 
-        def means() -> Means:
+        def resources() -> StepResources:
             most = policy.max_calls_per_fold - self.spent.calls
             quota = provider.quota(lease, most) if provider else most
-            return Means(
+            return StepResources(
                 model, quota, step_seconds=self.settings.step_seconds, call_seconds=self.settings.call_seconds
             )
 
         # No connection is held here: a slow model must not drain the pool.
-        reduction = self.attempts.reduce(view, goal, means, lease.strikes)
-        folded = settle(backlog, goal, reduction)
+        reduction = self.attempts.reduce(view, goal, resources, lease.strikes)
+        folded = conclude(backlog, goal, reduction)
         return self._finish(folded, skipped_through=max(goal.cut, lease.last_seq - policy.keep))
 
     def _finish(self, folded: Folded | None, skipped_through: int = 0) -> Outcome:
@@ -131,24 +131,24 @@ class _Fold:
         return Outcome("folded", f"{folded.first_seq}-{folded.last_seq} by {folded.step}")
 
     def _wait(self, error: QuotaExceeded) -> Outcome:
-        paused = self.lease.pool_pauses > 0 or self.lease.pool_paused > 0
-        delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.pool_paused)
-        setback = (
-            Setback(delay) if paused else Setback(delay, "quota", f"{error} See TURNFOLD_CALLS_PER_MINUTE.")
-        )
-        setback = setback._replace(strikes=self.attempts.refused, parked=self.lease.parked)
-        self.database.run(folds.hand_back(self.lease, setback, self.spent))
+        paused = self.lease.provider_pauses > 0 or self.lease.provider_paused > 0
+        delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.provider_paused)
+        retry = Retry(delay) if paused else Retry(delay, "quota", f"{error} See TURNFOLD_CALLS_PER_MINUTE.")
+        retry = retry._replace(strikes=self.attempts.refused, parked=self.lease.parked)
+        self.database.run(folds.hand_back(self.lease, retry, self.spent))
         return Outcome("waiting", "for the provider" if paused else "for quota")
 
     def _fail(self, error: TurnfoldError) -> Outcome:
-        setback = retries.setback(error, self.attempts.refused, self.lease, self.settings, random.random())
-        if not self.database.run(folds.hand_back(self.lease, setback, self.spent)):
+        retry = retries.after_failure(
+            error, self.attempts.refused, self.lease, self.settings, random.random()
+        )
+        if not self.database.run(folds.hand_back(self.lease, retry, self.spent)):
             return Outcome("discarded")
-        metrics.record_failure(str(setback.kind))
+        metrics.record_failure(str(retry.kind))
         # What the whole pool suffers from is logged once, by whoever finds it.
         shared = isinstance(error, ModelError) and error.kind in ("setup", "rate_limited")
         return Outcome(
-            "parked" if setback.parked else "failed", f"({setback.kind}){'' if shared else f': {error}'}"
+            "parked" if retry.parked else "failed", f"({retry.kind}){'' if shared else f': {error}'}"
         )
 
 

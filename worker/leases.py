@@ -7,7 +7,7 @@ from uuid import UUID
 from turnfold.errors import StorageUnavailable
 from turnfold.storage import folds
 from turnfold.storage.database import Database
-from turnfold.storage.folds import Lease, Setback, Spent
+from turnfold.storage.folds import Lease, Retry, Spent
 
 
 class Leases:
@@ -39,4 +39,4 @@ class Leases:
     def hand_back_all(self) -> None:
         with contextlib.suppress(StorageUnavailable):
             for lease in list(self._held.values()):
-                self._upkeep.run(folds.hand_back(lease, Setback(parked=lease.parked), Spent()))
+                self._upkeep.run(folds.hand_back(lease, Retry(parked=lease.parked), Spent()))

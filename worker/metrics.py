@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from turnfold.errors import InvalidSettings, StorageUnavailable
-from turnfold.storage import pool
+from turnfold.storage import coordination
 from turnfold.storage.database import Database
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -68,7 +68,7 @@ class _PoolGauges(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         try:
-            load = self._database.run(pool.load())
+            load = self._database.run(coordination.load())
         except StorageUnavailable:
             return
         for name, about, value in (

@@ -8,9 +8,9 @@ from typing import Any
 
 from turnfold.errors import ModelError, QuotaExceeded, StorageUnavailable
 from turnfold.messages.turn import Message
-from turnfold.policy.model import Model, Reply
 from turnfold.settings import Settings
-from turnfold.storage import pool
+from turnfold.steps.model import Model, Reply
+from turnfold.storage import coordination
 from turnfold.storage.database import Database
 from turnfold.storage.folds import Lease, Spent
 from turnfold.worker import metrics, retries
@@ -25,19 +25,20 @@ class Provider:
         self._noted_success = 0.0
 
     def quota(self, lease: Lease, most: int) -> int:
-        if lease.pool_paused:
+        if lease.provider_paused:
             return 0
         if self._settings.calls_per_minute is None:
             return most
         return max(
-            0, min(most, self._settings.calls_per_minute - self._database.run(pool.calls_this_minute()))
+            0,
+            min(most, self._settings.calls_per_minute - self._database.run(coordination.calls_this_minute())),
         )
 
     def take_call(self, lease: Lease) -> None:
-        if self._settings.calls_per_minute is not None or lease.pool_pauses:
+        if self._settings.calls_per_minute is not None or lease.provider_pauses:
             probe_seconds = min(5 * self._settings.retry_seconds, self._settings.call_seconds)
             if self._database.run(
-                pool.take_call(self._settings.calls_per_minute, probe_seconds, lease.attempts)
+                coordination.take_call(self._settings.calls_per_minute, probe_seconds, lease.attempts)
             ):
                 raise QuotaExceeded("the pool has no call to give now.")
 
@@ -47,31 +48,31 @@ class Provider:
                 self._note_answer(lease, seconds)
             elif retries.blames_provider(error.kind, lease):
                 self._note_failure(lease, error)
-            elif lease.pool_pauses:
-                self._database.run(pool.end_probe())
+            elif lease.provider_pauses:
+                self._database.run(coordination.end_probe())
         except StorageUnavailable:
             pass  # the reply is worth more than this note
 
     def _note_answer(self, lease: Lease, seconds: float) -> None:
         # Every fold would otherwise queue for one row.
         recently = time.monotonic() - self._noted_success < self._settings.retry_seconds / 2
-        if lease.pool_failures or not recently:
+        if lease.provider_failures or not recently:
             self._noted_success = time.monotonic()
-            if self._database.run(pool.note_success(seconds, probe=lease.pool_pauses > 0)):
+            if self._database.run(coordination.note_success(seconds, probe=lease.provider_pauses > 0)):
                 event("provider_recovered")
 
     def _note_failure(self, lease: Lease, error: ModelError) -> None:
-        pause = retries.backoff(lease.pool_pauses, self._settings.retry_seconds, random.random())
+        pause = retries.backoff(lease.provider_pauses, self._settings.retry_seconds, random.random())
         asked = retries.asked_delay(error.retry_after) or None
         at_once = error.kind != "unavailable" or asked is not None
         self._noted_success = 0.0
         if self._database.run(
-            pool.note_failure(error.kind, str(error), at_once=at_once, pause=pause, retry_after=asked)
+            coordination.note_failure(error.kind, str(error), at_once=at_once, pause=pause, retry_after=asked)
         ):
             event("provider_failing", logging.ERROR, kind=error.kind, error=str(error))
 
 
-class PooledModel:
+class QuotaModel:
     """One for each fold."""
 
     def __init__(self, provider: Provider, lease: Lease, spent: Spent) -> None:

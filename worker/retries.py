@@ -2,7 +2,7 @@
 
 from turnfold.errors import ModelError, TurnfoldError
 from turnfold.settings import Settings
-from turnfold.storage.folds import Lease, Setback
+from turnfold.storage.folds import Lease, Retry
 
 PROVIDER_KINDS = ("unavailable", "rate_limited", "setup")
 # A 500 or a 403 can be the provider's state, or its answer to one conversation's text.
@@ -28,14 +28,16 @@ def blames_provider(kind: str, lease: Lease) -> bool:
     if lease.others_succeeded:
         # Once more it may be a second outage. After that it is this conversation.
         return lease.strikes == 0
-    return kind == "setup" or lease.attempts == 0 or lease.pool_pauses > 0
+    return kind == "setup" or lease.attempts == 0 or lease.provider_pauses > 0
 
 
-def setback(error: TurnfoldError, refused: int, lease: Lease, settings: Settings, chance: float) -> Setback:
+def after_failure(
+    error: TurnfoldError, refused: int, lease: Lease, settings: Settings, chance: float
+) -> Retry:
     """`refused` counts the replies that this fold had refused before `error` ended it."""
     kind: str = error.kind if isinstance(error, ModelError) else "step"
     if kind in _EITHER_KINDS:
-        own_fault = lease.others_succeeded and lease.pool_failures == 0
+        own_fault = lease.others_succeeded and lease.provider_failures == 0
     else:
         own_fault = kind not in ("rate_limited", "adapted")
     strikes = refused + own_fault
@@ -46,4 +48,4 @@ def setback(error: TurnfoldError, refused: int, lease: Lease, settings: Settings
     delay = backoff(0 if paced else lease.attempts, settings.retry_seconds, chance, asked)
     if parks:
         delay = max(settings.parked_seconds, asked_delay(asked))
-    return Setback(delay, kind, str(error), True, strikes, parks or lease.parked)
+    return Retry(delay, kind, str(error), True, strikes, parks or lease.parked)

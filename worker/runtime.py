@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 
 from turnfold.errors import StorageUnavailable
-from turnfold.messages.tokens import count_text
 from turnfold.plugins import load_plugins
 from turnfold.policy.guard import describe
 from turnfold.settings import LOCAL_MODEL, Settings
-from turnfold.storage import pool
+from turnfold.storage import coordination
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.summarizers.configured import configured_endpoint
+from turnfold.text.tokens import count_text
 from turnfold.worker.leases import Leases
 from turnfold.worker.logs import event
 from turnfold.worker.quota import Provider
@@ -40,7 +40,7 @@ class Runtime:
 
     def check(self) -> None:
         """Raises if the database is not migrated, so that the mistake shows at start-up."""
-        self.database.run(pool.join())
+        self.database.run(coordination.join())
 
     def start(self) -> None:
         self._repeat("leases", self._keep_alive, self._stopped)
@@ -60,13 +60,13 @@ class Runtime:
         self._stopped.set()
         self.leases.hand_back_all()
         with contextlib.suppress(StorageUnavailable):
-            self._upkeep.run(pool.leave(self.name))
+            self._upkeep.run(coordination.leave(self.name))
 
     def _keep_alive(self) -> float:
         settings = self.settings
         self.leases.renew()
         about = (self.name, self.model_name, settings.concurrency, settings.calls_per_minute)
-        self._upkeep.run(pool.heartbeat(*about, settings.lease_seconds))
+        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds))
         return settings.lease_seconds / 4
 
     def _repeat(self, name: str, once: Callable[[], float], until: threading.Event) -> None:

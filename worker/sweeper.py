@@ -8,11 +8,11 @@ import contextlib
 import random
 import time
 
-from turnfold.messages.text import storable
 from turnfold.settings import Settings
-from turnfold.storage import pool
+from turnfold.storage import coordination
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
+from turnfold.text.storable import storable
 
 _HURRIED_SECONDS = 0.05
 _WITHOUT_CALLS = 4  # a few still go through, since their policy may need no model
@@ -37,13 +37,17 @@ class Sweeper:
             return hurried
         self._tasks, calls = 0, room
         waiting = [id for id in self._broker.waiting(_CROWDED * self._most) if id and storable(id) == id]
-        if self._database.run(pool.is_paused()):
+        if self._database.run(coordination.is_paused()):
             calls = 0
         elif settings.calls_per_minute is not None:
-            calls = settings.calls_per_minute - self._database.run(pool.calls_this_minute()) - len(waiting)
+            calls = (
+                settings.calls_per_minute
+                - self._database.run(coordination.calls_this_minute())
+                - len(waiting)
+            )
         limit = min(room, max(calls, _WITHOUT_CALLS))
         live = (limit + random.getrandbits(1)) // 2  # half, also when there is room for only one
-        found = self._database.run(pool.sweep(limit, live, waiting, 2 * settings.sweep_seconds))
+        found = self._database.run(coordination.sweep(limit, live, waiting, 2 * settings.sweep_seconds))
         self._broker.publish(found)
         return hurried if len(found) == room and calls >= room else settings.sweep_seconds
 

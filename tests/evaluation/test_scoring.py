@@ -8,12 +8,12 @@ from turnfold.evaluation.planting import plant, plant_all
 from turnfold.evaluation.samples import PlantedFact, Question, Sample
 from turnfold.evaluation.scoring import Prompt
 from turnfold.evaluation.wording import answer_score, mentions
-from turnfold.memory.facts import Fact
 from turnfold.memory.layout import line_of
 from turnfold.messages.groups import group
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.recall.quoting import frame, quote
+from turnfold.steps.facts import Fact
 
 CALL = {"role": "assistant", "content": None, "tool_calls": [{"id": "c", "function": {"name": "look"}}]}
 RESULT = {"role": "tool", "tool_call_id": "c", "content": "found"}

@@ -11,7 +11,7 @@ from turnfold import AsyncTurnfold, InvalidMessage, InvalidSettings, TurnfoldErr
 from turnfold.errors import ConversationChanged
 from turnfold.integrations.tail import replace_tail
 from turnfold.integrations.tools import TOOL_NAME, run_tool, run_tool_async, tool_definition
-from turnfold.messages.tokens import count_text
+from turnfold.text.tokens import count_text
 
 
 def test_the_definition_has_each_apis_shape_and_no_conversation_argument():

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from tests.memory.talk import SMALL_TALK, assistant, facts_of, texts, user
 from turnfold.memory.carry import HEADING, remember, render_facts
-from turnfold.memory.facts import Claim, Fact
 from turnfold.memory.readback import split_facts
 from turnfold.messages.text import plain_text
-from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
+from turnfold.steps.facts import Claim, Fact
+from turnfold.text.tokens import count_text
 
 PARTS = (
     "My name is Ada",

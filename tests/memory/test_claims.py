@@ -1,8 +1,8 @@
 import pytest
 
 from tests.memory.talk import assistant, facts_of, texts, user
-from turnfold.memory.facts import Claim
 from turnfold.messages.turn import Turn
+from turnfold.steps.facts import Claim
 
 UNMARKED = "고양이 털 때문에 숨쉬기 힘들어요."  # no rule knows Korean
 

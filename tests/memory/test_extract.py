@@ -5,9 +5,9 @@ from tests.memory.talk import SMALL_TALK, assistant, facts_of, user
 from tests.memory.test_carry import prose, quick
 from turnfold.memory.extract import HEADING, extract, shorten
 from turnfold.messages.text import plain_text
-from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
-from turnfold.policy.handlers import CompressInput
+from turnfold.steps.handlers import CompressInput
+from turnfold.text.tokens import count_text
 
 
 def summary_of(*turns, summary=None, facts=(), cap=300, count=count_text):

@@ -2,7 +2,7 @@ import pytest
 
 from tests.memory.talk import assistant, facts_of, user
 from turnfold.memory.carry import remember, render_facts
-from turnfold.memory.facts import Claim
+from turnfold.steps.facts import Claim
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Runs the engine on a list of messages."""
 
-from tests.checks.validity import is_user_turn
+from tests.support.validity import is_user_turn
 from turnfold import Turn, count_message
-from turnfold.policy.engine import Means, reduce
+from turnfold.policy.engine import StepResources, reduce
 from turnfold.policy.fold import Backlog, plan
 from turnfold.policy.view import Summary, View
 
@@ -21,5 +21,5 @@ def planned(messages, policy):
     return plan(Backlog(policy, view.summary, view.turns, view.last_seq, view.newest_user, view.tokens))
 
 
-def fold(messages, policy, quota=8, model=None, **means):
-    return reduce(*planned(messages, policy), Means(model, quota, **means))
+def fold(messages, policy, quota=8, model=None, **resources):
+    return reduce(*planned(messages, policy), StepResources(model, quota, **resources))

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.checks.chats import call, chat, result, system, user, words
 from tests.policy.engine import fold, view_of
+from tests.support.chats import call, chat, result, system, user, words
 from turnfold import Policy, Selection, Step, StepFailed, Turn, register_selector, register_step
 from turnfold.policy.assemble import assemble
-from turnfold.policy.engine import Means
+from turnfold.policy.engine import StepResources
 
 MESSAGES = [system("Be kind."), user("Go."), call("a"), result("a", words(50)), *chat(21, start=5)]
 
@@ -68,11 +68,11 @@ def test_a_read_runs_local_steps_and_selectors_but_keeps_the_exchange_in_progres
     register_selector("first", max_calls=0)(lambda request: [request.candidates[0].id])
     register_step("mine", kind="trim", max_calls=0)(lambda request: list(request.current))
     policy = Policy(steps=["summarize", "mine"], selection=Selection(mode="model", selector="first"))
-    assert assemble(view, policy, 150, Means()).report.seqs == [1, 25, 26, 27]
+    assert assemble(view, policy, 150, StepResources()).report.seqs == [1, 25, 26, 27]
 
     register_step("mine", kind="trim", max_calls=0)(lambda request: [])
     with pytest.raises(StepFailed, match="touched the protected turns 26 to 27"):
-        assemble(view, policy, 150, Means())
+        assemble(view, policy, 150, StepResources())
 
 
 PLUGIN = """

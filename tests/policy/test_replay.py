@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.checks.chats import transcripts
-from tests.checks.validity import check_context, protected_turns
 from tests.policy.engine import view_of
+from tests.support.chats import transcripts
+from tests.support.validity import check_context, protected_turns
 from turnfold import BudgetExceeded, Policy, Selection, count_message, register_selector
 from turnfold.policy.assemble import assemble
-from turnfold.policy.engine import Means
+from turnfold.policy.engine import StepResources
 
 STEPS = ["clear_tool_results", "summarize", "extract", "drop_oldest"]
 POLICIES = {
@@ -51,7 +51,9 @@ def check(read, originals, budget):
 @settings(max_examples=250)
 @given(transcripts(), st.sampled_from(list(POLICIES)), st.integers(0, 1500))
 def test_the_budget_always_holds_and_every_turn_is_present_or_reported(messages, mode, budget):
-    check(lambda budget: assemble(view_of(messages), POLICIES[mode], budget, Means()), messages, budget)
+    check(
+        lambda budget: assemble(view_of(messages), POLICIES[mode], budget, StepResources()), messages, budget
+    )
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.checks.chats import assistant, call, chat, result, user, words
 from tests.policy.engine import fold, planned
+from tests.support.chats import assistant, call, chat, result, user, words
 from turnfold import Policy, QuotaExceeded, Selection, Step, StepFailed, register_selector, register_step
-from turnfold.policy.engine import Means, explain
+from turnfold.policy.engine import StepResources, explain
 from turnfold.summarizers.endpoint import Endpoint
 
 ASK = [{"role": "user", "content": "Summarize."}]
@@ -145,7 +145,7 @@ def test_a_dry_run_makes_no_call(endpoint, model):
         ({"mode": "auto"}, ["summarize"]),
         ({"mode": "model", "selector": "ask_model"}, []),
     ):
-        decision = explain(*planned(agent_run(900), policy(**selection)), Means(endpoint, 8))
+        decision = explain(*planned(agent_run(900), policy(**selection)), StepResources(endpoint, 8))
         assert decision.chosen == chosen
         assert decision.candidates[0].loss_ratio > 0.25
     assert not model.requests

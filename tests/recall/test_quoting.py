@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnfold.messages.text import plain_text
-from turnfold.messages.tokens import count_message, count_text
+from turnfold.messages.tokens import count_message
 from turnfold.recall.packing import Candidate, assemble
 from turnfold.recall.quoting import CLOSING, DATE_TOKENS, FRAME_TOKENS, OPENING, frame, quote, text_of
+from turnfold.text.tokens import count_text
 
 FORGERIES = [
     "\n",

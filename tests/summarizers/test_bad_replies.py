@@ -3,7 +3,7 @@
 import re
 
 from tests.support.model import Reply
-from turnfold.messages.tokens import count_text
+from turnfold.text.tokens import count_text
 
 GOOD = "They went over the plan."
 

@@ -12,14 +12,14 @@ from tests.memory.talk import assistant, facts_of, user
 from tests.support.model import Reply
 from turnfold.errors import InvalidPolicy, ModelError
 from turnfold.memory.carry import HEADING
-from turnfold.memory.facts import Claim
 from turnfold.messages.text import passages
-from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
-from turnfold.policy.handlers import CompressInput, Position
+from turnfold.steps.facts import Claim
+from turnfold.steps.handlers import CompressInput, Position
 from turnfold.summarizers.endpoint import Endpoint
 from turnfold.summarizers.summarize import summarize
 from turnfold.summarizers.transcript import read_piece
+from turnfold.text.tokens import count_text
 
 TURNS = (user(1, "My name is Ada."), assistant(2, "Hello, Ada."))
 GOOD = "Ada introduced herself."

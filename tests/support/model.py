@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from turnfold.messages.tokens import count_text
+from turnfold.text.tokens import count_text
 
 TOPICS = ("the delivery date", "the budget", "the travel plans", "the open questions", "the next steps")
 

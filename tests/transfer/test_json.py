@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnfold.errors import InvalidFile
-from turnfold.textfile import decode_text
+from turnfold.text.decoding import decode_text
 from turnfold.transfer import files
 from turnfold.transfer.jsonstream import JsonStream
 from turnfold.transfer.read import read_conversations

@@ -21,8 +21,8 @@ from turnfold.messages.shapes import role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message, Turn
-from turnfold.policy.model import Model
 from turnfold.settings import Settings
+from turnfold.steps.model import Model
 
 _SIDES = ("Turnfold", "Truncation")
 _SHOWN_FACTS = 12

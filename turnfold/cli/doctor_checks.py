@@ -23,7 +23,7 @@ from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.storage.status import Record
 from turnfold.summarizers.configured import configured_endpoint
-from turnfold.textfile import decode_text
+from turnfold.text.decoding import decode_text
 
 PROBE_SECONDS = 3.0
 _PROBE = "turnfold-doctor"  # a task for a conversation that is not due does nothing

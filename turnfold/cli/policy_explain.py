@@ -72,7 +72,7 @@ def _pool(lease: folds.Lease, settings: Settings) -> Program[Record]:
         "model": model,
         "calls_per_minute": limit,
         "calls_left": None if limit is None else max(0, limit - used),
-        "paused_seconds": lease.pool_paused,
+        "paused_seconds": lease.provider_paused,
     }
 
 
@@ -99,7 +99,9 @@ def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[
     }
     if planned := plan((yield from folds.read_backlog(lease, policy, settings.model_window))):
         view, goal = planned
-        decision = engine.explain(view, goal, engine.Means(quota=quota, step_seconds=settings.step_seconds))
+        decision = engine.explain(
+            view, goal, engine.StepResources(quota=quota, step_seconds=settings.step_seconds)
+        )
         first = goal.source[0][0].seq if goal.source else lease.summary.start_after + 1
         fold |= {"range": [first, goal.cut], "decision": asdict(decision)}
     return fold
@@ -109,15 +111,19 @@ def _read(id: str, max_tokens: int | None, settings: Settings) -> Program[Record
     found = yield from read_view(id)
     if found is None or (budget := found.policy.max_tokens if max_tokens is None else max_tokens) is None:
         return None
-    view, policy, means = found.view, found.policy, engine.Means(step_seconds=settings.step_seconds)
+    view, policy, resources = (
+        found.view,
+        found.policy,
+        engine.StepResources(step_seconds=settings.step_seconds),
+    )
     if policy.drop_old_thinking and view.summary.seen_seq:
-        view = without_old_thinking(view, view.summary.seen_seq, means.count)
+        view = without_old_thinking(view, view.summary.seen_seq, resources.count)
     read: Record = {"budget": budget, "tokens": view.tokens, "decision": None, "result": None, "error": None}
     if view.tokens > budget:
-        read["decision"] = asdict(engine.explain(view, Fit(policy, budget), means))
+        read["decision"] = asdict(engine.explain(view, Fit(policy, budget), resources))
     try:
         # A read calls no model and stores nothing, so its real result can be given.
-        context = assemble(found.view, policy, budget, means)
+        context = assemble(found.view, policy, budget, resources)
     except BudgetExceeded as error:
         return read | {"error": str(error)}
     report = context.report

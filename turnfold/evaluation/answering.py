@@ -12,7 +12,7 @@ from turnfold.evaluation.wording import answer_score
 from turnfold.messages.shapes import role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Message
-from turnfold.policy.model import Model
+from turnfold.steps.model import Model
 
 _REQUEST = "{}\nAnswer in one short sentence, from our conversation."
 _REPLY_TOKENS = 200

@@ -10,7 +10,7 @@ from typing import Any
 from turnfold.errors import InvalidFile
 from turnfold.evaluation.samples import PlantedFact, Question
 from turnfold.evaluation.wording import mentions, words
-from turnfold.spelling import suggest
+from turnfold.text.spelling import suggest
 from turnfold.transfer.fields import conversation_id, plain
 from turnfold.transfer.files import Source, read_sources
 from turnfold.transfer.jsonstream import JsonStream

@@ -9,10 +9,10 @@ from turnfold.errors import InvalidSettings
 from turnfold.integrations.running import Client, run, run_async
 from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
-from turnfold.messages.tokens import count_text, truncate_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.quoting import quote
 from turnfold.storage.statement import Program
+from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
 

@@ -6,14 +6,14 @@ from itertools import groupby
 from typing import NamedTuple
 
 from turnfold.memory.claims import MOST_CLAIMS, endorse, match_claim
-from turnfold.memory.facts import Claim, Fact
 from turnfold.memory.layout import pack
 from turnfold.memory.replacement import find_replaced, may_replace
 from turnfold.memory.rules import DETAIL, Statement, judge, statements
 from turnfold.memory.sentences import Source, sources
 from turnfold.messages.text import plain_text
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
+from turnfold.steps.facts import Claim, Fact
+from turnfold.text.tokens import Counter, count_text
 
 HEADING = "[Facts, quoted by turn; later ones take precedence]"
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from turnfold.memory.facts import KINDS, Claim
 from turnfold.memory.rules import DECISION, DETAIL, PERSONAL, Statement
 from turnfold.memory.sentences import LONGEST, Source
 from turnfold.memory.words import plain_words, terms_of
+from turnfold.steps.facts import KINDS, Claim
 
 MOST_CLAIMS = 32
 _MATCH = 0.6  # the share of a claim's terms that its sentence must hold

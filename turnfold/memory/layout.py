@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from turnfold.memory.facts import Fact
-from turnfold.messages.tokens import Counter
+from turnfold.steps.facts import Fact
+from turnfold.text.tokens import Counter
 
 _NOT_IN_NAME = re.compile(r"[^\w .'-]")
 _ROLE_WORD = re.compile(r"(?i)user|assistant|system|developer|tool")

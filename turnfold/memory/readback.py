@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from turnfold.memory.carry import HEADING
 from turnfold.memory.claims import assistant_weight
-from turnfold.memory.facts import Fact
 from turnfold.memory.layout import parse_lines
 from turnfold.memory.rules import DETAIL, judge
+from turnfold.steps.facts import Fact
 
 _REPLACED = re.compile(r"^(#\d+ [^:]{1,80}?) \(replaced by #(\d{1,9})\):")
 _TURN = re.compile(r"^#(\d{1,9}) ", re.MULTILINE)

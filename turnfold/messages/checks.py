@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from turnfold.errors import InvalidMessage, LimitExceeded
 from turnfold.messages.shapes import ROLES, role_of, type_of
-from turnfold.messages.text import storable
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message
 from turnfold.settings import Settings, variable
+from turnfold.text.storable import storable
 
 MAX_SEQ = 2**31 - 1
 _NOTHING_STORED = "Nothing was stored."

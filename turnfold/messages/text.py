@@ -5,11 +5,10 @@ import re
 from typing import Any, NamedTuple
 
 from turnfold.messages.shapes import ARGUMENTS, THINKING, media_kind, role_of, type_of
-from turnfold.messages.tokens import encodable
 from turnfold.messages.turn import Message
+from turnfold.text.storable import storable
 
 _DATA_URL = re.compile(r"data:(\w{1,20})/[\w.+-]{1,100};base64,[A-Za-z0-9+/=_-]{64,}")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NOT_CONTENT = frozenset(
     {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status", "cache_control"}
     | {"encrypted_content", "encrypted_index", "signature"}
@@ -21,11 +20,6 @@ class Passage(NamedTuple):
 
     speaker: str
     text: str
-
-
-def storable(text: str) -> str:
-    """Replaces NUL and lone surrogates, which neither Postgres text nor a prompt can hold."""
-    return encodable(text).replace("\0", "\ufffd") if _UNSTORABLE.search(text) else text
 
 
 def passages(message: Message) -> list[Passage]:

@@ -1,51 +1,19 @@
 """Offline token counts: exact o200k for text, flat prices for media."""
 
 import json
-from collections.abc import Callable
-from functools import cache
 from typing import Any
-
-import toktok
 
 from turnfold.messages.shapes import ARGUMENTS, media_kind, type_of
 from turnfold.messages.turn import Message
-
-Counter = Callable[[str], int]
+from turnfold.text.tokens import Counter, count_text
 
 MESSAGE_TOKENS = 4  # the role and the markers around a message
 MEDIA_TOKENS = {"image": 1600, "file": 3000, "audio": 1500}
 
-_ENCODING = "o200k_base"
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 # Providers bill what these decrypt to, which is about a token for five characters.
 _SEALED = frozenset({"encrypted_content", "signature"})
 _SEALED_CHARACTERS_PER_TOKEN = 5
-
-
-def encodable(text: str) -> str:
-    """Replaces lone surrogates, which UTF-8 cannot hold."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-@cache
-def _tokenizer() -> Any:
-    # The public batch_count sets up threads on each call, which takes 50 times as long as counting a turn.
-    return toktok._encoding(_ENCODING)
-
-
-def count_text(text: str) -> int:
-    try:
-        return int(_tokenizer().count(text))
-    except UnicodeEncodeError:
-        return count_text(encodable(text))
-
-
-def truncate_text(text: str, max_tokens: int) -> str:
-    """The longest prefix of at most `max_tokens` o200k tokens."""
-    try:
-        return str(toktok.truncate(text, max(max_tokens, 0), _ENCODING)[0])
-    except UnicodeEncodeError:
-        return truncate_text(encodable(text), max_tokens)
 
 
 def count_message(message: Message, count: Counter = count_text) -> int:

@@ -7,24 +7,27 @@ from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import BudgetExceeded
 from turnfold.messages.rewrite import without_thinking
 from turnfold.messages.shapes import is_anthropic, role_of
-from turnfold.messages.tokens import Counter, count_message
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
-from turnfold.policy.engine import Means, Reduction, reduce
+from turnfold.policy.engine import Reduction, StepResources, reduce
 from turnfold.policy.goals import Fit
 from turnfold.policy.view import Change, View
+from turnfold.text.tokens import Counter
 
 
-def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, due: bool = False) -> Context:
+def assemble(
+    view: View, policy: Policy, budget: int | None, resources: StepResources, *, due: bool = False
+) -> Context:
     stored = view.summary
     if policy.drop_old_thinking and stored.seen_seq:
-        view = without_old_thinking(view, stored.seen_seq, means.count)
+        view = without_old_thinking(view, stored.seen_seq, resources.count)
     steps: Sequence[str] = ()
     anthropic = stored.anthropic
     tokens = view.tokens
     if budget is not None and tokens > budget:
         anthropic = anthropic or _any_anthropic(view.turns)
-        reduction = _fit(view, Fit(policy, budget), means)
+        reduction = _fit(view, Fit(policy, budget), resources)
         view, steps, tokens = reduction.view, reduction.decision.ran, reduction.view.tokens
 
     summary, turns = view.summary, view.turns
@@ -37,7 +40,9 @@ def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, du
             turns = [*front, *(turn for turn in turns if turn.seq not in moved)]
     messages = [turn.message for turn in turns]
     seqs: list[int | None] = [turn.seq for turn in turns]
-    through = stored.through if summary.text is not None else 0  # a tiny budget has no room for a summary
+    through = (
+        stored.covered_through if summary.text is not None else 0
+    )  # a tiny budget has no room for a summary
     lag = max(0, view.last_seq - stored.start_after - policy.keep) if due else 0
     report = Report(view.last_seq, lag, seqs, _absent(view.turns, through, view.last_seq), steps=steps)
     if summary.changes:
@@ -50,7 +55,7 @@ def assemble(view: View, policy: Policy, budget: int | None, means: Means, *, du
     return Context(messages, tokens, summary.body, through, report)
 
 
-def _fit(view: View, goal: Fit, means: Means) -> Reduction:
+def _fit(view: View, goal: Fit, resources: StepResources) -> Reduction:
     _, current, fixed = goal.parts(view)
     protected = sum(turn.tokens for turn in fixed)
     if protected > goal.budget:
@@ -61,7 +66,7 @@ def _fit(view: View, goal: Fit, means: Means) -> Reduction:
             protected,
             protected,
         )
-    reduction = reduce(view, goal, means)
+    reduction = reduce(view, goal, resources)
     needed, decision = reduction.view.tokens, reduction.decision
     if needed > goal.budget:
         protected += sum(

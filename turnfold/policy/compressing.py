@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from turnfold.errors import StepFailed
 from turnfold.memory.carry import remember, render_facts
-from turnfold.memory.facts import Fact, facts_json
 from turnfold.messages.groups import Group, group, opening_replies
-from turnfold.messages.text import storable
-from turnfold.messages.tokens import Counter
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Step
 from turnfold.policy.goals import Fold, Goal
-from turnfold.policy.handlers import CompressInput, Compression, Position
-from turnfold.policy.model import Model
 from turnfold.policy.view import Summary, View
+from turnfold.steps.facts import Fact, facts_json
+from turnfold.steps.handlers import CompressInput, Compression, Position
+from turnfold.steps.model import Model
+from turnfold.text.storable import storable
+from turnfold.text.tokens import Counter
 
 # In a tight budget the facts say more per token than prose does.
 _TEXT_SHARE = 0.35
@@ -71,11 +71,11 @@ def compress(
     if room is not None:
         done = _still_gone(done, view, room - summary.tokens, has_summary=summary.text is not None)
     gone = {turn.seq for members in done for turn in members if not turn.pinned} - {view.newest_user}
-    through = done[-1][-1].seq if done else before.through
+    through = done[-1][-1].seq if done else before.covered_through
     if folding:
-        reach = max(before.reach, through, read[-1].seq)
+        read_through = max(before.read_through, through, read[-1].seq)
         unfinished = resume if resume and resume > Position(through + 1) else None
-        summary = replace(summary, through=through, reach=reach, resume=unfinished)
+        summary = replace(summary, covered_through=through, read_through=read_through, resume=unfinished)
     summary = replace(summary, start_after=max(before.start_after, through))
     visible = [turn for turn in view.turns if turn.seq not in gone]
     first, last = (read[0].seq, read[-1].seq) if read else (0, 0)

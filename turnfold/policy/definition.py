@@ -10,7 +10,7 @@ from turnfold.errors import InvalidPolicy
 from turnfold.policy import registry
 from turnfold.policy.fields import build, check_choice, check_name, check_whole
 from turnfold.policy.selection import KINDS, Kind, Selection, validate_selection
-from turnfold.spelling import suggest
+from turnfold.text.spelling import suggest
 
 _LEAST = {
     "threshold": 1,

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnfold.errors import QuotaExceeded, StepFailed
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.policy import registry
 from turnfold.policy.compressing import Compressed, compress
 from turnfold.policy.definition import Step
 from turnfold.policy.goals import Fit, Fold, Goal
 from turnfold.policy.guard import Metered, run_guarded
-from turnfold.policy.handlers import Candidate, SelectorInput
-from turnfold.policy.model import Model
 from turnfold.policy.trimming import loss_ratio, trim
 from turnfold.policy.view import View
+from turnfold.steps.handlers import Candidate, SelectorInput
+from turnfold.steps.model import Model
+from turnfold.text.tokens import Counter, count_text
 
 
 @dataclass(frozen=True)
-class Means:
+class StepResources:
     """What a reduction may use. The defaults are the request path's: no model and no calls."""
 
     model: Model | None = None
@@ -47,14 +47,14 @@ class Reduction:
     compressed: Compressed | None = None
 
 
-def reduce(view: View, goal: Goal, means: Means) -> Reduction:
+def reduce(view: View, goal: Goal, resources: StepResources) -> Reduction:
     """Raises QuotaExceeded when a fold has to wait for calls."""
-    return _Run(view, goal, means, dry=False).finish()
+    return _Run(view, goal, resources, dry=False).finish()
 
 
-def explain(view: View, goal: Goal, means: Means) -> Decision:
+def explain(view: View, goal: Goal, resources: StepResources) -> Decision:
     """The decision that `reduce` would take, with no model call."""
-    run = _Run(view, goal, means, dry=True)
+    run = _Run(view, goal, resources, dry=True)
     try:
         run.finish()
     except QuotaExceeded as waiting:
@@ -63,11 +63,11 @@ def explain(view: View, goal: Goal, means: Means) -> Decision:
 
 
 class _Run:
-    def __init__(self, view: View, goal: Goal, means: Means, *, dry: bool) -> None:
-        self.goal, self.means, self.dry = goal, means, dry
+    def __init__(self, view: View, goal: Goal, resources: StepResources, *, dry: bool) -> None:
+        self.goal, self.resources, self.dry = goal, resources, dry
         self.policy, self.selection = goal.policy, goal.policy.selection
         self.steps = {step.id: step for step in self.policy.ordered_steps}
-        quota = min(means.quota, self.policy.max_calls_per_fold)
+        quota = min(resources.quota, self.policy.max_calls_per_fold)
         self.payable = max(0, quota - self.selection.reserve)
         # What a pool with calls to spare would add. A step that only lacks these is worth waiting for.
         self.lacking = max(0, self.policy.max_calls_per_fold - self.selection.reserve) - self.payable
@@ -155,7 +155,7 @@ class _Run:
         if not feasible or (self.dry and own_calls):
             self.decision.note = f"{owner} chooses with a model call" if feasible else "no step is feasible"
             return []
-        model = Metered(self.means.model, owner, own_calls)
+        model = Metered(self.resources.model, owner, own_calls)
         turns = tuple(turn for members in self.goal.parts(self.start).groups for turn in members)
         budget = self.goal.budget if isinstance(self.goal, Fit) else None
         request = SelectorInput(tuple(feasible.values()), left, turns, self.start.tokens, budget, model)
@@ -185,8 +185,10 @@ class _Run:
                 else self._trim(step)
             )
         else:
-            model = Metered(self.means.model, f"step {step.id!r}", step.max_calls)
-            compressed = compress(before, self.goal, step, self._runner(step, model), model, self.means.count)
+            model = Metered(self.resources.model, f"step {step.id!r}", step.max_calls)
+            compressed = compress(
+                before, self.goal, step, self._runner(step, model), model, self.resources.count
+            )
             after = compressed.view
             if after is not before:
                 self.result.compressed = compressed
@@ -198,8 +200,8 @@ class _Run:
         return (step.kind == "compress" and isinstance(self.goal, Fold)) or self.goal.met(after)
 
     def _trim(self, step: Step) -> View:
-        model = Metered(self.means.model, f"step {step.id!r}", step.max_calls)
-        return trim(self.result.view, self.goal, step, self._runner(step, model), model, self.means.count)
+        model = Metered(self.resources.model, f"step {step.id!r}", step.max_calls)
+        return trim(self.result.view, self.goal, step, self._runner(step, model), model, self.resources.count)
 
     def _runner(self, step: Step, model: Metered) -> Callable[[Any], Any]:
         known = registry.STEPS[step.id]
@@ -225,8 +227,8 @@ class _Run:
             if built_in:
                 return handler(request)
             # A copy, so that a handler that edits in place is still checked against the originals.
-            own = copy.deepcopy(request, {id(model): model, id(self.means.count): self.means.count})
-            seconds = self.means.step_seconds + calls * self.means.call_seconds
+            own = copy.deepcopy(request, {id(model): model, id(self.resources.count): self.resources.count})
+            seconds = self.resources.step_seconds + calls * self.resources.call_seconds
             return run_guarded(owner, lambda: handler(own), seconds)
         finally:
             model.close()

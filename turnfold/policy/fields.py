@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from turnfold.errors import InvalidPolicy
-from turnfold.spelling import suggest
+from turnfold.text.spelling import suggest
 
 T = TypeVar("T")
 _LARGEST = 2**31 - 1

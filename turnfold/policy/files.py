@@ -9,8 +9,8 @@ from typing import Any
 from turnfold.errors import InvalidFile, InvalidPolicy
 from turnfold.policy import registry
 from turnfold.policy.definition import Policy, Step
-from turnfold.spelling import suggest
-from turnfold.textfile import decode_text
+from turnfold.text.decoding import decode_text
+from turnfold.text.spelling import suggest
 
 _FIELDS = tuple(Policy().to_dict())
 _GROUPS = ("policy", "policies")

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from turnfold.errors import ModelError, QuotaExceeded
-from turnfold.memory.facts import Fact
 from turnfold.messages.groups import Group
 from turnfold.messages.shapes import is_anthropic, role_of
-from turnfold.messages.tokens import count_text
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
-from turnfold.policy.engine import Decision, Means, Reduction, reduce
+from turnfold.policy.engine import Decision, Reduction, StepResources, reduce
 from turnfold.policy.goals import Fold
 from turnfold.policy.span import choose_cut
 from turnfold.policy.view import Summary, View, changed, pinned_groups
+from turnfold.steps.facts import Fact
+from turnfold.text.tokens import count_text
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Backlog:
     last_seq: int
     newest_user: int
     open_tokens: int  # as the token threshold counts them
-    dropped: Sequence[Turn] = ()  # originals from summary.through on, if trims have dropped some
+    dropped: Sequence[Turn] = ()  # originals from summary.covered_through on, if trims have dropped some
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Folded:
     prompt_version: str | None
     more: bool  # the range was only a piece of what is due
     # The thresholds count from this turn on, less what trims have removed after it.
-    settled_after: int
-    settled_turns: int
-    settled_tokens: int
+    count_after: int
+    removed_turns: int
+    removed_tokens: int
 
     @property
     def step(self) -> str:
@@ -81,11 +81,13 @@ class Attempts:
         self._most_refused = most_refused
         self.refused = 0  # replies refused so far, not counting the error that is raised
 
-    def reduce(self, view: View, goal: Fold, means: Callable[[], Means], earlier: int = 0) -> Reduction:
+    def reduce(
+        self, view: View, goal: Fold, resources: Callable[[], StepResources], earlier: int = 0
+    ) -> Reduction:
         failure = None
         while True:
             try:
-                return reduce(view, replace(goal, attempt=earlier + self.refused), means())
+                return reduce(view, replace(goal, attempt=earlier + self.refused), resources())
             except QuotaExceeded:
                 if failure is None:
                     raise
@@ -101,7 +103,7 @@ class Attempts:
                 failure = error
 
 
-def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
+def conclude(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
     """None if there is nothing to store."""
     unread = bool(backlog.turns) and backlog.turns[-1].seq < backlog.last_seq
     # Trims that found nothing in a whole piece must still move on to the next.
@@ -109,24 +111,26 @@ def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
         return None
     view, compressed = reduction.view, reduction.compressed
     summary, previous = view.summary, backlog.summary
-    reach = max([summary.reach, *summary.changes]) if compressed else max(summary.reach, goal.cut)
+    read_through = (
+        max([summary.read_through, *summary.changes]) if compressed else max(summary.read_through, goal.cut)
+    )
     start_after = summary.start_after if compressed else max(summary.start_after, _dropped_prefix(view, goal))
     changes = {seq: change for seq, change in summary.changes.items() if seq > start_after}
     read = [*(turn for members in goal.source for turn in members), *view.turns]
     anthropic = summary.anthropic or any(is_anthropic(turn.message) for turn in backlog.turns)
     summary = replace(
         summary,
-        reach=max(reach, start_after),
+        read_through=max(read_through, start_after),
         start_after=start_after,
         changes=changes,
         held=sorted({*summary.held, *(t.seq for t in read if t.pinned and t.seq <= start_after)}),
         anchor=_anchor(backlog, start_after, must_open=anthropic and summary.text is None),
         anthropic=anthropic,
-        trimmed_chars=summary.trimmed_chars if changes or summary.through < start_after else 0,
+        trimmed_chars=summary.trimmed_chars if changes or summary.covered_through < start_after else 0,
     )
-    more = unread or (compressed is not None and summary.through < goal.cut)
+    more = unread or (compressed is not None and summary.covered_through < goal.cut)
     first, last = (
-        (previous.through + 1, max(compressed.last_seq, summary.through))
+        (previous.covered_through + 1, max(compressed.last_seq, summary.covered_through))
         if compressed
         else (
             previous.start_after + 1,
@@ -135,12 +139,12 @@ def settle(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | None:
     )
     if compressed or goal.met(replace(view, summary=summary)):
         dropped = sum(change.how == "dropped" for change in changes.values())
-        settled = (start_after, dropped, sum(change.saved for change in changes.values()))
+        baseline = (start_after, dropped, sum(change.saved for change in changes.values()))
     else:
         # The policy can do no more for these turns, so the next fold waits for new ones.
-        settled = (goal.cut, 0, 0)
+        baseline = (goal.cut, 0, 0)
     facts, version = (compressed.facts, compressed.prompt_version) if compressed else ((), None)
-    return Folded(summary, reduction.decision, first, last, facts, version, more, *settled)
+    return Folded(summary, reduction.decision, first, last, facts, version, more, *baseline)
 
 
 def _dropped_prefix(view: View, goal: Fold) -> int:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable
 from turnfold.messages.turn import Message
-from turnfold.policy.model import Model, Reply
+from turnfold.steps.model import Model, Reply
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 from turnfold.errors import InvalidPolicy
 from turnfold.memory.extract import extract
 from turnfold.policy.fields import check_choice, check_name, check_whole
-from turnfold.policy.handlers import Selector
 from turnfold.policy.selection import KINDS, Kind
 from turnfold.policy.selector import ask_model
 from turnfold.policy.trims import clear_tool_results, drop_oldest
+from turnfold.steps.handlers import Selector
 from turnfold.summarizers.summarize import summarize
 
 Handler = TypeVar("Handler", bound=Callable[[Any], Any])

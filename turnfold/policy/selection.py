@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from turnfold.errors import InvalidPolicy
 from turnfold.policy.fields import build, check_choice, check_whole
-from turnfold.spelling import suggest
+from turnfold.text.spelling import suggest
 
 Kind = Literal["trim", "compress"]
 Mode = Literal["sequence", "fixed", "auto", "model"]

@@ -6,7 +6,7 @@ from collections import Counter
 
 from turnfold.errors import ModelError
 from turnfold.messages.shapes import role_of
-from turnfold.policy.handlers import SelectorInput
+from turnfold.steps.handlers import SelectorInput
 
 _PROMPT = """\
 You choose how to shorten the older part of a conversation.

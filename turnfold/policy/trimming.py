@@ -9,14 +9,15 @@ from turnfold.messages.checks import check_message, to_json
 from turnfold.messages.groups import Group, links
 from turnfold.messages.rewrite import with_results
 from turnfold.messages.shapes import role_of, type_of
-from turnfold.messages.tokens import Counter, count_message
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message, Turn
 from turnfold.policy.definition import Step
 from turnfold.policy.goals import Fit, Goal
-from turnfold.policy.handlers import TrimInput
-from turnfold.policy.model import Model
 from turnfold.policy.view import Change, View
 from turnfold.settings import Settings
+from turnfold.steps.handlers import TrimInput
+from turnfold.steps.model import Model
+from turnfold.text.tokens import Counter
 
 _LIMITS = Settings()
 

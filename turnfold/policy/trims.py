@@ -7,9 +7,10 @@ from turnfold.messages.groups import opening_replies
 from turnfold.messages.rewrite import with_results
 from turnfold.messages.shapes import role_of
 from turnfold.messages.text import plain_text
-from turnfold.messages.tokens import Counter, count_message
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
-from turnfold.policy.handlers import TrimInput
+from turnfold.steps.handlers import TrimInput
+from turnfold.text.tokens import Counter
 
 
 def clear_tool_results(request: TrimInput) -> list[Turn]:

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from turnfold.memory.facts import Fact
 from turnfold.messages.groups import Group, group, pair
 from turnfold.messages.shapes import role_of, type_of
-from turnfold.messages.tokens import Counter, count_message
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message, Turn
-from turnfold.policy.handlers import Position
+from turnfold.steps.facts import Fact
+from turnfold.steps.handlers import Position
+from turnfold.text.tokens import Counter
 
 SUMMARY_PREFIX = "[Earlier conversation summary]: "
 
@@ -31,10 +32,10 @@ class Summary:
     facts_text: str = ""
     facts_json: str = "[]"  # parsed only by the reads that need it
     tokens: int = 0
-    through: int = 0  # the turns that the text covers
+    covered_through: int = 0  # the turns that the text covers
     start_after: int = 0  # earlier turns are not read: they are covered, dropped or held
-    reach: int = 0  # the newest turn that any step has read or changed
-    resume: Position | None = None  # set when a piece ended past `through`
+    read_through: int = 0  # the newest turn that any step has read or changed
+    resume: Position | None = None  # set when a piece ended past `covered_through`
     held: Sequence[int] = ()  # pinned turns and their groups
     anchor: int | None = None  # the newest user turn, if the fold went past it
     anthropic: bool = False

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from turnfold.messages.tokens import Counter, count_message
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message
 from turnfold.recall.outline import TOKENS, Outline
 from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote, text_of
+from turnfold.text.tokens import Counter
 
 MAX_TURNS = 1000
 _MARGIN = 0.995  # of the room, so that the true count seldom has to be made twice

@@ -35,7 +35,7 @@ _fork_locks: dict[int, threading.Lock] = {}
 _inherited: list[Any] = []  # a parent's connections: a child may neither use nor close them
 
 
-class _Pool(Generic[Cursor]):
+class _Connections(Generic[Cursor]):
     """Holds one cursor for each connection, since making a cursor costs a tenth of a read."""
 
     def __init__(self, settings: Settings, size: int | None = None) -> None:
@@ -134,7 +134,7 @@ async def drive_async(program: Program[T], execute: Callable[[Statement], Awaita
         return result
 
 
-class Database(_Pool[psycopg.Cursor[Any]]):
+class Database(_Connections[psycopg.Cursor[Any]]):
     def run(self, program: Program[T]) -> T:
         return drive(program, self.execute)
 
@@ -185,7 +185,7 @@ class Database(_Pool[psycopg.Cursor[Any]]):
         threading.Thread(target=cancel, daemon=True).start()
 
 
-class AsyncDatabase(_Pool[psycopg.AsyncCursor[Any]]):
+class AsyncDatabase(_Connections[psycopg.AsyncCursor[Any]]):
     async def run(self, program: Program[T]) -> T:
         return await drive_async(program, self.execute)
 

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from turnfold.memory.facts import facts_json
 from turnfold.messages.checks import to_json
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.fold import Backlog, Folded, plan
-from turnfold.policy.handlers import Position
 from turnfold.policy.view import Summary
+from turnfold.steps.facts import facts_json
+from turnfold.steps.handlers import Position
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.storage.views import to_changes
@@ -64,9 +64,9 @@ class Lease:
     attempts: int
     strikes: int
     parked: bool
-    pool_failures: int
-    pool_pauses: int
-    pool_paused: float
+    provider_failures: int
+    provider_pauses: int
+    provider_paused: float
     others_succeeded: bool  # since this conversation began to fail
 
 
@@ -77,7 +77,7 @@ class Spent:
     completion_tokens: int = 0
 
 
-class Setback(NamedTuple):
+class Retry(NamedTuple):
     """Why a fold is handed back, and for how long."""
 
     delay: float = 0
@@ -95,25 +95,29 @@ def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | 
 
 def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
     """`state` is what the SQL function `claim` returns."""
-    row, summary = state.pop("conversation"), state.pop("summary")
+    row, summary = state["conversation"], state["summary"]
     rebuilding = row["draft_generation"] is not None
-    settled = (summary or {}) if rebuilding else row
+    baseline = (summary or {}) if rebuilding else row
     return Lease(
         conversation_id=conversation_id,
         token=UUID(row["lease"]),
         edits=row["edits"],
         parent=summary and summary["number"],
         summary=_summary(summary) if summary else Summary(),
-        definition=state.pop("policy"),
+        definition=state["policy"],
         last_seq=row["last_seq"],
         newest_user=row["last_user_seq"],
-        open_turns=row["last_seq"] - settled.get("settled_seq", 0),
-        open_tokens=row["running_tokens"] - settled.get("settled_tokens", 0),
+        open_turns=row["last_seq"] - baseline.get("settled_seq", 0),
+        open_tokens=row["running_tokens"] - baseline.get("settled_tokens", 0),
         requested=rebuilding or row["requested_seq"] is not None,
         attempts=row["attempts"],
         strikes=row["strikes"],
         parked=row["parked"],
-        **state,
+        waited=state["waited"],
+        provider_failures=state["pool_failures"],
+        provider_pauses=state["pool_pauses"],
+        provider_paused=state["pool_paused"],
+        others_succeeded=state["others_succeeded"],
     )
 
 
@@ -129,11 +133,11 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
         return to_turns((yield Statement(sql, params, binary=True)))
 
     while True:
-        loaded = yield from read(summary.start_after, summary.reach)
+        loaded = yield from read(summary.start_after, summary.read_through)
         dropped = []
-        if compresses and summary.through < summary.start_after:
+        if compresses and summary.covered_through < summary.start_after:
             dropped = yield from read(
-                summary.through, summary.resume.seq if summary.resume else summary.through
+                summary.covered_through, summary.resume.seq if summary.resume else summary.covered_through
             )
         backlog = Backlog(
             policy, summary, loaded, lease.last_seq, lease.newest_user, lease.open_tokens, dropped
@@ -153,11 +157,11 @@ def finish(
 ) -> Program[bool | None]:
     """Returns None if the fold was overtaken, or else whether another is due."""
     row = changes = facts = None
-    settled_after, more = skipped_through, False
+    count_after, more = skipped_through, False
     if folded is not None:
-        row, settled_after, more = (
+        row, count_after, more = (
             to_json({**_row(folded), **vars(spent), **record}),
-            folded.settled_after,
+            folded.count_after,
             folded.more,
         )
         facts = facts_json(folded.facts)
@@ -167,13 +171,13 @@ def finish(
             )
     seen = (lease.conversation_id, lease.token, lease.edits, lease.parent, lease.last_seq)
     usage = f"{{{spent.calls},{spent.prompt_tokens},{spent.completion_tokens}}}"
-    rows = yield Statement(_FINISH, (*seen, row, changes, facts, settled_after, more, usage))
+    rows = yield Statement(_FINISH, (*seen, row, changes, facts, count_after, more, usage))
     due: bool | None = rows[0][0]
     return due
 
 
-def hand_back(lease: Lease, setback: Setback, spent: Spent) -> Program[bool]:
-    params = {"id": lease.conversation_id, "lease": lease.token, **setback._asdict(), **vars(spent)}
+def hand_back(lease: Lease, retry: Retry, spent: Spent) -> Program[bool]:
+    params = {"id": lease.conversation_id, "lease": lease.token, **retry._asdict(), **vars(spent)}
     return bool((yield Statement(_HAND_BACK, params)))
 
 
@@ -182,12 +186,16 @@ def renew(leases: list[Lease], seconds: float) -> Program[None]:
     yield Statement(_RENEW, {"ids": ids, "leases": tokens, "seconds": seconds})
 
 
-_AS_IS = ("text", "facts_text", "tokens", "through", "start_after", "reach", "held", "anchor", "anthropic")
+# A summary's fields, and the columns that hold them.
+_COLUMNS = {
+    name: name for name in ("text", "facts_text", "tokens", "start_after", "held", "anchor", "anthropic")
+}
+_COLUMNS |= {"covered_through": "through", "read_through": "reach"}
 
 
 def _summary(row: dict[str, Any]) -> Summary:
     return Summary(
-        **{name: row[name] for name in _AS_IS},
+        **{name: row[column] for name, column in _COLUMNS.items()},
         facts_json=json.dumps(row["facts"]),
         resume=Position(row["resume_seq"], row["resume_offset"]) if row["resume_seq"] else None,
         changes=to_changes(row["changes"]),
@@ -199,15 +207,15 @@ def _row(folded: Folded) -> dict[str, Any]:
     summary = folded.summary
     resume_seq, resume_offset = summary.resume or (None, None)
     return {
-        **{name: getattr(summary, name) for name in _AS_IS},
+        **{column: getattr(summary, name) for name, column in _COLUMNS.items()},
         "facts": json.loads(summary.facts_json),
         "resume_seq": resume_seq,
         "resume_offset": resume_offset,
         "trimmed_chars": summary.trimmed_chars,
         "first_seq": folded.first_seq,
         "last_seq": folded.last_seq,
-        "settled_seq": folded.settled_turns,
-        "settled_tokens": folded.settled_tokens,
+        "settled_seq": folded.removed_turns,
+        "settled_tokens": folded.removed_tokens,
         "step": folded.step,
         "decision": asdict(folded.decision),
         "prompt_version": folded.prompt_version,

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
 from turnfold.recall.outline import Outline
@@ -17,6 +16,7 @@ from turnfold.recall.quoting import FRAME_TOKENS
 from turnfold.recall.ranking import Ranking
 from turnfold.recall.shortlist import best_pages, rough_scores, top
 from turnfold.storage.statement import Program, Rows, Statement
+from turnfold.text.tokens import Counter, count_text
 
 __all__ = ["Recalled", "index_turns", "recall", "search"]
 

@@ -3,8 +3,8 @@
 from turnfold.errors import InvalidPolicy
 from turnfold.messages.checks import to_json
 from turnfold.policy.definition import Policy, stored_policy
-from turnfold.spelling import suggest
 from turnfold.storage.statement import Program, Statement
+from turnfold.text.spelling import suggest
 
 _STORE = """
 INSERT INTO turnfold.policies (name, definition, threshold, token_threshold, read_turns, summary_role)

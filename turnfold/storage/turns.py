@@ -6,9 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from turnfold.messages.checks import NewTurn
-from turnfold.messages.tokens import Counter, count_message, count_text
+from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.storage.statement import Program, Rows, Statement
+from turnfold.text.tokens import Counter, count_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STORE = (

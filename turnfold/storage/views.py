@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy, stored_policy
 from turnfold.policy.view import Change, Summary, View, changed, pinned_groups, without_orphans
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
+from turnfold.text.tokens import Counter, count_text
 
 
 class Read(NamedTuple):
@@ -35,7 +35,7 @@ def read_view(conversation_id: str, count: Counter = count_text) -> Program[Read
             facts_text=facts_text,
             facts_json=facts,
             tokens=tokens,
-            through=through,
+            covered_through=through,
             start_after=start_after,
             held=held,
             anchor=anchor,

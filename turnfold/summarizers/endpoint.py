@@ -15,7 +15,7 @@ import openai
 from turnfold.errors import InvalidSettings, ModelError
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Message
-from turnfold.policy.model import Reply
+from turnfold.steps.model import Reply
 from turnfold.summarizers.dialect import Dialect
 from turnfold.summarizers.failures import Failure
 from turnfold.summarizers.transport import post

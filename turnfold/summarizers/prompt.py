@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from turnfold.memory.facts import KINDS
 from turnfold.messages.turn import Message
+from turnfold.steps.facts import KINDS
 from turnfold.summarizers.transcript import Section, lay_out
 
 VERSION = "summarize-1"

@@ -7,9 +7,9 @@ from typing import Any
 from turnfold.errors import ModelError
 from turnfold.memory.carry import HEADING
 from turnfold.memory.claims import MOST_CLAIMS
-from turnfold.memory.facts import Claim
-from turnfold.messages.text import storable
+from turnfold.steps.facts import Claim
 from turnfold.summarizers.prompt import RULES
+from turnfold.text.storable import storable
 
 _DECODER = json.JSONDecoder(strict=False)  # models put real line breaks into strings
 _FENCE = re.compile(r"```\w{0,20}\n(.*)\n```", re.DOTALL)

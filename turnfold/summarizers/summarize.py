@@ -3,12 +3,13 @@
 from turnfold.errors import InvalidPolicy, ModelError
 from turnfold.memory.carry import render_facts
 from turnfold.memory.extract import shorten
-from turnfold.messages.text import storable
-from turnfold.messages.tokens import count_message, count_text
-from turnfold.policy.handlers import CompressInput, Compression
+from turnfold.messages.tokens import count_message
+from turnfold.steps.handlers import CompressInput, Compression
 from turnfold.summarizers import prompt
 from turnfold.summarizers.replies import read_reply
 from turnfold.summarizers.transcript import Piece, Section, choose_mark, defuse, read_piece
+from turnfold.text.storable import storable
+from turnfold.text.tokens import count_text
 
 _FACT_TOKENS = 60  # of reply, for each fact asked for
 _KNOWN_FACTS_TOKENS = 400

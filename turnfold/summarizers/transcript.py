@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnfold.messages.text import passages, speaker_name
-from turnfold.messages.tokens import count_text, truncate_text
 from turnfold.messages.turn import Turn
-from turnfold.policy.handlers import Position
+from turnfold.steps.handlers import Position
+from turnfold.text.tokens import count_text, truncate_text
 
 MARK_TOKENS = 6  # the mark, brackets and line breaks around a label
 

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
 from turnfold.errors import InvalidFile
-from turnfold.textfile import detect_encoding
+from turnfold.text.decoding import detect_encoding
 from turnfold.transfer.records import broken
 
 Progress = Callable[[int, int], None]

@@ -14,10 +14,10 @@ from turnfold.messages.checks import NewTurn, check_id, new_turn
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
-from turnfold.spelling import suggest
 from turnfold.storage import policies, transfer, turns
 from turnfold.storage.database import Database
 from turnfold.storage.transfer import State
+from turnfold.text.spelling import suggest
 from turnfold.transfer.estimate import Backlog, Estimate
 from turnfold.transfer.files import Progress
 from turnfold.transfer.records import Conversation, SourceTurn, broken, shown

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from turnfold.errors import InvalidFile
-from turnfold.messages.text import storable
+from turnfold.text.storable import storable
 from turnfold.transfer.documents import DocumentReader
 from turnfold.transfer.fields import Vocabulary
 from turnfold.transfer.files import Progress, Source, read_sources

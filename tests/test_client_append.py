@@ -7,7 +7,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 from openai.types.responses import ResponseFunctionToolCall
 
-from tests.checks.chats import assistant, call, chat, user
+from tests.support.chats import assistant, call, chat, user
 from turnfold import InvalidMessage, InvalidPolicy, KeyConflict, LimitExceeded, Policy, Turnfold
 
 

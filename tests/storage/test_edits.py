@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.checks.chats import ROUNDS, assistant, call, chat, play, result, user
-from tests.checks.validity import request_faults
+from tests.support.chats import ROUNDS, assistant, call, chat, play, result, user
+from tests.support.validity import request_faults
 from turnfold import InvalidMessage, Policy, Selection, UnknownTurn
 
 SECRET = "My passport number is ZQ9-55831."

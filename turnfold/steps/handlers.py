@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from turnfold.memory.facts import Claim, Fact
-from turnfold.messages.tokens import Counter, count_text
 from turnfold.messages.turn import Turn
-from turnfold.policy.model import Model
+from turnfold.steps.facts import Claim, Fact
+from turnfold.steps.model import Model
+from turnfold.text.tokens import Counter, count_text
 
 
 class Position(NamedTuple):

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
-from tests.checks.chats import chat, user
+from tests.support.chats import chat, user
 from turnfold import AsyncTurnfold, InvalidMessage, InvalidPolicy, Policy, StorageUnavailable, Turnfold
 from turnfold.stack import free_port
 from turnfold.storage.broker import Broker
@@ -54,7 +54,7 @@ def test_crossing_the_threshold_publishes_one_message_that_holds_only_the_id(
 def test_a_forked_child_gets_its_own_connections_and_publisher(database_url, redis_url, queued):
     code = f"""
 import os
-from tests.checks.chats import chat
+from tests.support.chats import chat
 from turnfold import Turnfold
 tf = Turnfold({database_url!r}, {redis_url!r})
 tf.append("parent", chat(21))

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pytest
 
-from turnfold.messages.tokens import count_text
+from turnfold.text.tokens import count_text
 
 URL = os.environ.get("TURNFOLD_TEST_MODEL_URL")
 

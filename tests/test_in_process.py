@@ -3,9 +3,9 @@ import copy
 import openai
 import pytest
 
-from tests.checks.chats import assistant, call, chat, result, system, user
-from tests.checks.validity import SUMMARY, request_faults
+from tests.support.chats import assistant, call, chat, result, system, user
 from tests.support.model import Reply
+from tests.support.validity import SUMMARY, request_faults
 from turnfold import (
     InvalidMessage,
     InvalidPolicy,

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from tests.checks.chats import user
 from tests.conftest import run_sql
+from tests.support.chats import user
 from turnfold import NotMigrated, StorageUnavailable, Turnfold
 from turnfold.migrations import downgrade, latest_revision, migrate
 from turnfold.models import metadata

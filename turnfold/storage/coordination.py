@@ -24,8 +24,7 @@ UPDATE turnfold.pool SET
     error = CASE WHEN old.trips THEN %(error)s END
 FROM old RETURNING old.trips AND old.error_kind IS DISTINCT FROM %(kind)s
 """
-# A success vouches only for the moment at which its call began, so a straggler from before an outage
-# does not end it. Only a probe does.
+# A call that began before the outage may still succeed, so only a probe ends the pause.
 _SUCCESS = """
 WITH old AS (SELECT pauses, pauses > 0 AND NOT %(probe)s AS straggler FROM turnfold.pool FOR UPDATE)
 UPDATE turnfold.pool SET

@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
-from tests.checks.chats import assistant, call, chat, marker, play, result, system, user, words
-from tests.checks.validity import SUMMARY, check_context
+from tests.support.chats import assistant, call, chat, marker, play, result, system, user, words
 from tests.support.model import Reply
+from tests.support.validity import SUMMARY, check_context
 from turnfold import Policy, WaitTimeout
-from turnfold.messages.tokens import count_text
 from turnfold.storage.broker import Broker
+from turnfold.text.tokens import count_text
 
 
 def shown_markers(requests):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from turnfold.errors import ModelError, StepFailed
 from turnfold.settings import Settings
-from turnfold.worker.retries import backoff, blames_provider, setback
+from turnfold.worker.retries import after_failure, backoff, blames_provider
 
 failures, firsts, chances = st.integers(0, 10**6), st.floats(0.01, 100), st.floats(0, 1)
 SETTINGS = Settings(max_attempts=4)
@@ -14,11 +14,11 @@ SETTINGS = Settings(max_attempts=4)
 
 def lease(**state):
     fresh = {"attempts": 0, "strikes": 0, "parked": False, "others_succeeded": False}
-    return SimpleNamespace(**{**fresh, "pool_failures": 0, "pool_pauses": 0, **state})
+    return SimpleNamespace(**{**fresh, "provider_failures": 0, "provider_pauses": 0, **state})
 
 
 def after(kind, retry_after=None, **state):
-    return setback(ModelError("It failed.", kind, retry_after), 0, lease(**state), SETTINGS, 0.5)
+    return after_failure(ModelError("It failed.", kind, retry_after), 0, lease(**state), SETTINGS, 0.5)
 
 
 @given(failures, firsts, chances)
@@ -43,7 +43,7 @@ def test_no_retry_comes_before_retry_after_up_to_an_hour(failures, first, chance
 
 @given(st.sampled_from(["unavailable", "rate_limited", "setup"]), failures, failures, st.integers(0, 9))
 def test_nothing_is_parked_while_no_other_call_succeeds(kind, attempts, strikes, pauses):
-    result = after(kind, attempts=attempts, strikes=strikes, pool_pauses=pauses, pool_failures=pauses)
+    result = after(kind, attempts=attempts, strikes=strikes, provider_pauses=pauses, provider_failures=pauses)
     assert (result.strikes, result.parked) == (0, False)
 
 
@@ -51,7 +51,7 @@ def test_nothing_is_parked_while_no_other_call_succeeds(kind, attempts, strikes,
 def test_a_failure_counts_against_a_conversation_only_while_the_others_fold(kind):
     state = {"attempts": 5, "strikes": 3, "others_succeeded": True}
     assert after(kind, **state).parked
-    assert not after(kind, **state, pool_failures=1).parked
+    assert not after(kind, **state, provider_failures=1).parked
     assert not blames_provider(kind, lease(**state))
 
 
@@ -65,10 +65,10 @@ def test_a_lone_conversation_does_not_pause_the_pool_by_its_retries():
 
 
 def test_a_parked_conversation_stays_parked_through_an_outage():
-    assert after("unavailable", strikes=4, parked=True, pool_failures=3, pool_pauses=1).parked
+    assert after("unavailable", strikes=4, parked=True, provider_failures=3, provider_pauses=1).parked
 
 
 def test_a_failing_step_is_parked_at_the_last_attempt():
-    results = [setback(StepFailed("It raised."), 0, lease(strikes=n), SETTINGS, 0.5) for n in range(4)]
+    results = [after_failure(StepFailed("It raised."), 0, lease(strikes=n), SETTINGS, 0.5) for n in range(4)]
     assert [result.parked for result in results] == [False, False, False, True]
     assert results[-1].delay == SETTINGS.parked_seconds

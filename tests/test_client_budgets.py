@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.checks.chats import assistant, call, chat, result, system, user, words
-from tests.checks.validity import check_context
+from tests.support.chats import assistant, call, chat, result, system, user, words
+from tests.support.validity import check_context
 from turnfold import BudgetExceeded, Policy, Selection, Turnfold, count_message
 
 

@@ -13,8 +13,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.checks.chats import assistant, marker, user
-from tests.checks.validity import check_context
+from tests.support.chats import assistant, marker, user
+from tests.support.validity import check_context
 from turnfold import Policy
 
 MARKER = r"<m\d{4}>"

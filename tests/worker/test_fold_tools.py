@@ -5,8 +5,8 @@ import itertools
 import pytest
 import toktok
 
-from tests.checks.chats import ROUNDS, assistant, call, chat, marker, play, result, user, words
-from tests.checks.validity import check_context
+from tests.support.chats import ROUNDS, assistant, call, chat, marker, play, result, user, words
+from tests.support.validity import check_context
 from turnfold import Policy, Selection, count_message
 
 

@@ -1,0 +1,1 @@
+"""Plain text: tokens, words, sentences and encodings. It knows nothing of messages."""
