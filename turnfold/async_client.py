@@ -12,6 +12,7 @@ from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.storage import policies
 from turnfold.storage.database import AsyncDatabase, drive_async
+from turnfold.storage.statement import Program, T
 from turnfold.storage.transaction import execute_in_async
 from turnfold.text.tokens import Counter
 
@@ -29,7 +30,7 @@ class AsyncTurnfold:
     ) -> None:
         self.settings = Settings.load(database_url=database_url, redis_url=redis_url, **settings)
         self._database = AsyncDatabase(self.settings)
-        self._operations = Operations(self.settings, count_tokens)
+        self.operations = Operations(self.settings, count_tokens)
 
     async def append(
         self,
@@ -42,49 +43,50 @@ class AsyncTurnfold:
         policy: str | Policy | None = None,
         connection: Any = None,
     ) -> int:
-        program = self._operations.append(
-            id, message_or_list, key, at, pinned, policy, connection is not None
-        )
+        program = self.operations.append(id, message_or_list, key, at, pinned, policy, connection is not None)
         if connection is None:
-            return await self._database.run(program)
+            return await self.run(program)
         return await drive_async(program, partial(execute_in_async, connection))
 
     async def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
-        return await self._database.run(self._operations.context(id, max_tokens, query))
+        return await self.run(self.operations.context(id, max_tokens, query))
 
     async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
-        return await self._database.run(self._operations.history(id, after, limit))
+        return await self.run(self.operations.history(id, after, limit))
 
     async def search(self, id: str, query: str, *, limit: int = 10) -> list[Turn]:
-        return await self._database.run(self._operations.search(id, query, limit))
+        return await self.run(self.operations.search(id, query, limit))
 
     async def compact(self, id: str) -> None:
-        await self._database.run(self._operations.compact(id))
+        await self.run(self.operations.compact(id))
 
     async def wait(self, id: str, timeout: float | None = 60) -> None:
         deadline = deadline_after(timeout)
         for pause in pauses():
-            if await self._database.run(self._operations.is_caught_up(id, deadline)):
+            if await self.run(self.operations.is_caught_up(id, deadline)):
                 return
             await asyncio.sleep(pause)
 
     async def rewind(self, id: str, to_seq: int) -> int:
-        return await self._database.run(self._operations.rewind(id, to_seq))
+        return await self.run(self.operations.rewind(id, to_seq))
 
     async def redact(self, id: str, seq: int) -> None:
-        await self._database.run(self._operations.redact(id, seq))
+        await self.run(self.operations.redact(id, seq))
 
     async def delete(self, id: str) -> bool:
-        return await self._database.run(self._operations.delete(id))
+        return await self.run(self.operations.delete(id))
 
     async def set_policy(self, policy: Policy) -> None:
-        await self._database.run(policies.store(policy))
+        await self.run(policies.store(policy))
 
     async def get_policy(self, name: str = "default") -> Policy:
-        return await self._database.run(policies.read(name))
+        return await self.run(policies.read(name))
+
+    async def run(self, program: Program[T]) -> T:
+        return await self._database.run(program)
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._operations.publisher.close)
+        await asyncio.to_thread(self.operations.publisher.close)
         self._database.close()
 
     async def __aenter__(self) -> Self:

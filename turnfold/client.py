@@ -12,6 +12,7 @@ from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.storage import policies
 from turnfold.storage.database import Database, drive
+from turnfold.storage.statement import Program, T
 from turnfold.storage.transaction import execute_in
 from turnfold.text.tokens import Counter
 
@@ -32,7 +33,7 @@ class Turnfold:
     ) -> None:
         self.settings = Settings.load(database_url=database_url, redis_url=redis_url, **settings)
         self._database = Database(self.settings)
-        self._operations = Operations(self.settings, count_tokens)
+        self.operations = Operations(self.settings, count_tokens)
 
     def append(
         self,
@@ -50,58 +51,60 @@ class Turnfold:
         `key` makes a retry harmless. `pinned` turns stay in the context word for word. `policy` sets the
         conversation's policy from now on. `connection` joins your SQLAlchemy or psycopg transaction.
         """
-        program = self._operations.append(
-            id, message_or_list, key, at, pinned, policy, connection is not None
-        )
+        program = self.operations.append(id, message_or_list, key, at, pinned, policy, connection is not None)
         if connection is None:
-            return self._database.run(program)
+            return self.run(program)
         return drive(program, partial(execute_in, connection))
 
     def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
         """The messages for your next model call. `query` also recalls the folded turns that match it."""
-        return self._database.run(self._operations.context(id, max_tokens, query))
+        return self.run(self.operations.context(id, max_tokens, query))
 
     def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
         """The original turns, oldest first."""
-        return self._database.run(self._operations.history(id, after, limit))
+        return self.run(self.operations.history(id, after, limit))
 
     def search(self, id: str, query: str, *, limit: int = 10) -> list[Turn]:
         """The original turns that match, best first."""
-        return self._database.run(self._operations.search(id, query, limit))
+        return self.run(self.operations.search(id, query, limit))
 
     def compact(self, id: str) -> None:
         """Asks for a fold now, whatever the thresholds, and returns at once. Also retries a parked one."""
-        self._database.run(self._operations.compact(id))
+        self.run(self.operations.compact(id))
 
     def wait(self, id: str, timeout: float | None = 60) -> None:
         """Waits until no fold is due, or raises WaitTimeout. For scripts and tests."""
         deadline = deadline_after(timeout)
         for pause in pauses():
-            if self._database.run(self._operations.is_caught_up(id, deadline)):
+            if self.run(self.operations.is_caught_up(id, deadline)):
                 return
             time.sleep(pause)
 
     def rewind(self, id: str, to_seq: int) -> int:
         """Drops the turns after `to_seq`, and returns the last turn's number."""
-        return self._database.run(self._operations.rewind(id, to_seq))
+        return self.run(self.operations.rewind(id, to_seq))
 
     def redact(self, id: str, seq: int) -> None:
         """Erases one turn's content, and all that was derived from it."""
-        self._database.run(self._operations.redact(id, seq))
+        self.run(self.operations.redact(id, seq))
 
     def delete(self, id: str) -> bool:
         """Erases the conversation, and returns whether there was one."""
-        return self._database.run(self._operations.delete(id))
+        return self.run(self.operations.delete(id))
 
     def set_policy(self, policy: Policy) -> None:
         """Stores a policy under its name. Each conversation follows it from its next append or read."""
-        self._database.run(policies.store(policy))
+        self.run(policies.store(policy))
 
     def get_policy(self, name: str = "default") -> Policy:
-        return self._database.run(policies.read(name))
+        return self.run(policies.read(name))
+
+    def run(self, program: Program[T]) -> T:
+        """Runs one of `operations`, or a generator that combines several. Integrations are built on this."""
+        return self._database.run(program)
 
     def close(self) -> None:
-        self._operations.publisher.close()
+        self.operations.publisher.close()
         self._database.close()
 
     def __enter__(self) -> Self:

@@ -6,14 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 from turnfold.errors import InvalidMessage
+from turnfold.formats import Message, format_of, role_of
 from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
-from turnfold.messages.shapes import is_anthropic, role_of
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message, Turn
+from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
 from turnfold.policy.assemble import assemble
 from turnfold.policy.definition import Policy
+from turnfold.policy.due import Unfolded
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Backlog, conclude, plan
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, changed
@@ -60,19 +61,17 @@ def compact_history(
     newest_user = max((turn.seq for turn in turns if role_of(turn.message) == "user"), default=0)
     last_seq = turns[-1].seq if turns else summary.covered_through
 
-    def open_turns() -> list[Turn]:
-        return [turn for turn in turns if turn.seq > summary.start_after]
+    def backlog(policy: Policy) -> Backlog:
+        unfolded = [turn for turn in turns if turn.seq > summary.start_after]
+        tokens = sum(turn.tokens for turn in changed(unfolded, summary, count_text) if not turn.pinned)
+        return Backlog(policy, summary, unfolded, last_seq, newest_user, Unfolded(len(unfolded), tokens))
 
-    def open_tokens() -> int:
-        return sum(turn.tokens for turn in changed(open_turns(), summary, count_text) if not turn.pinned)
-
-    more = len(open_turns()) > policy.threshold or open_tokens() > policy.token_threshold
+    more = backlog(policy).unfolded.is_due(policy)
     while more:
-        needs_model = any(step.max_calls for step in policy.ordered_steps) or policy.selection.mode == "model"
-        endpoint = _endpoint(settings, client) if needs_model else None
-        running = policy if endpoint else policy.with_local_summarizer()
-        backlog = Backlog(running, summary, open_turns(), last_seq, newest_user, open_tokens())
-        summary, more = _fold(backlog, endpoint, settings)
+        endpoint = _endpoint(settings, client) if policy.calls_a_model else None
+        summary, more = _fold(
+            backlog(policy if endpoint else policy.with_local_summarizer()), endpoint, settings
+        )
 
     count = count_tokens or count_text
     kept = [
@@ -107,7 +106,7 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
     """Numbers the turns, and takes back the summary that an earlier call wrote."""
     summary, seq, leading = Summary(), 0, True
     turns: list[Turn] = []
-    anthropic = any(map(is_anthropic, messages))
+    anthropic = any(format_of(message).opens_with_user for message in messages)
     for message in messages:
         content = message.get("content")
         # A user could type the prefix, so that role counts only where a summary may have it.

@@ -1,13 +1,13 @@
 """What the clients do, as programs. The sync and async clients differ only in how they run them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
-from turnfold.messages.checks import check_id, check_number, check_query, new_turns
+from turnfold.messages.checks import NewTurn, check_id, check_number, check_query, new_turns
 from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
 from turnfold.policy.assemble import assemble
@@ -17,9 +17,11 @@ from turnfold.policy.fields import check_name
 from turnfold.settings import Settings
 from turnfold.storage import edits, index, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
-from turnfold.storage.statement import Program, Work
+from turnfold.storage.statement import Program, T, Work
 from turnfold.storage.views import read_view
 from turnfold.text.tokens import Counter, count_text
+
+__all__ = ["Operations", "Program", "T", "deadline_after", "pauses"]
 
 
 class Operations:
@@ -34,11 +36,11 @@ class Operations:
         self,
         id: str,
         messages: object,
-        key: str | None,
-        at: object,
-        pinned: bool,
-        policy: object,
-        joined: bool,
+        key: str | None = None,
+        at: object = None,
+        pinned: bool = False,
+        policy: object = None,
+        joined: bool = False,
     ) -> Program[int]:
         check_id(id, self.settings)
         if key is not None:
@@ -52,6 +54,25 @@ class Operations:
         appended = yield from turns.append(id, batch, key=key, policy=name, in_transaction=joined)
         if appended.became_due:
             self.publisher.wake(id, appended.transaction)
+        return appended.last_seq
+
+    def replace_tail(
+        self,
+        id: str,
+        batch: Sequence[NewTurn],
+        after: int,
+        last_seq: int,
+        *,
+        keys: Sequence[str | None] | None = None,
+        redacted: Sequence[bool] | None = None,
+        policy: str | None = None,
+    ) -> Program[int]:
+        """Puts `batch` in place of the turns after `after`, if the conversation still ends at `last_seq`."""
+        appended = yield from turns.append_after(
+            id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted
+        )
+        if appended.became_due:
+            self.publisher.wake(id)
         return appended.last_seq
 
     def context(self, id: str, max_tokens: int | None, query: str | None) -> Program[Context]:
@@ -91,6 +112,14 @@ class Operations:
         limit = None if limit is None else check_number(limit, "limit")
         return turns.history(check_id(id, self.settings), check_number(after, "after"), limit)
 
+    def newest(self, id: str, limit: int) -> Program[list[Turn]]:
+        return turns.newest(id, limit)
+
+    def keyed_turns(
+        self, id: str, keys: list[str], newest: int, seqs: range
+    ) -> Program[list[turns.KeyedTurn]]:
+        return turns.keyed(id, keys, newest, seqs)
+
     def search(self, id: str, query: str, limit: int) -> Program[list[Turn]]:
         query = check_query(query, self.settings)
         return index.search(check_id(id, self.settings), query, limit=check_number(limit, "limit"))
@@ -112,8 +141,9 @@ class Operations:
             )
         return not state.due
 
-    def rewind(self, id: str, to_seq: int) -> Program[int]:
-        last_seq, due = yield from edits.rewind(check_id(id, self.settings), check_number(to_seq, "to_seq"))
+    def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
+        check_id(id, self.settings)
+        last_seq, due = yield from edits.rewind(id, check_number(to_seq, "to_seq"), if_last_seq)
         if due:
             self.publisher.wake(id)
         return last_seq

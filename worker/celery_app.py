@@ -10,55 +10,26 @@ from typing import Any
 
 from celery import Celery, bootsteps, signals
 from celery.concurrency.thread import TaskPool
-from celery.worker.consumer import Consumer
-from celery.worker.state import maybe_shutdown
 
 from turnfold.errors import InvalidSettings, NotMigrated, StorageUnavailable, TurnfoldError
 from turnfold.messages.checks import check_id
 from turnfold.settings import Settings
 from turnfold.storage.broker import TASK_NAME
 from turnfold.worker import logs, metrics
+from turnfold.worker.celery_overrides import Dispatcher, SteadyConsumer
 from turnfold.worker.fold import fold
 from turnfold.worker.runtime import Runtime
 
-_FIRST_RECONNECT_SECONDS = 0.25
 _HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
 
 # Not current, and its task not shared, or this app would take over from a host application's own.
 app = Celery("turnfold", set_as_current=False)
-app.events.dispatcher_cls = "turnfold.worker.task_events:Dispatcher"
+app.events.dispatcher_cls = Dispatcher
 
 
 class _Process:
     settings: Settings | None = None  # given to `run`; otherwise they come from the environment
     runtime: Runtime | None = None
-
-
-class _Consumer(Consumer):  # type: ignore[misc]
-    def ensure_connected(self, conn: Any) -> Any:
-        """Celery's own waits grow to 30 s, for which folds would stand still after Redis is back."""
-
-        def failed(error: Exception, wait: float) -> None:
-            if wait == _FIRST_RECONNECT_SECONDS:
-                advice = "Check that it is running, and TURNFOLD_REDIS_URL."
-                message = f"Redis cannot be reached ({type(error).__name__}). {advice}"
-                logs.event("redis_unavailable", logging.ERROR, error=message)
-
-        conn.ensure_connection(
-            failed,
-            interval_start=_FIRST_RECONNECT_SECONDS,
-            interval_step=_FIRST_RECONNECT_SECONDS,
-            interval_max=2,
-            callback=maybe_shutdown,
-        )
-        return super().ensure_connected(conn)
-
-    def on_ready(self) -> None:
-        # No message is worth saving, and kombu would write a temporary file whenever it cannot put one back.
-        self.task_consumer.channel.do_restore = False
-        # A few in hand: on a busy worker, fetching one takes long enough to leave a slot idle.
-        self.qos.increment_eventually(self.controller.concurrency // 8)
-        super().on_ready()
 
 
 def _configuration() -> dict[str, Any]:
@@ -88,7 +59,7 @@ def _configuration() -> dict[str, Any]:
         "task_acks_late": True,
         "worker_prefetch_multiplier": 1,
         "worker_pool": "threads",
-        "worker_consumer": _Consumer,
+        "worker_consumer": SteadyConsumer,
         "worker_concurrency": settings.concurrency,
         "worker_cancel_long_running_tasks_on_connection_loss": False,
         "worker_enable_prefetch_count_reduction": False,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable, TurnfoldError
-from turnfold.policy.definition import Policy, stored_policy
+from turnfold.policy.definition import stored_policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
@@ -78,7 +78,7 @@ class _Fold:
             policy = policy.with_local_summarizer()
         if lease.strikes >= self.settings.max_attempts and not lease.parked:
             raise StepFailed("its lease lapsed again and again: workers die or freeze while they fold it.")
-        if not _is_due(lease, policy):
+        if not lease.unfolded.is_due(policy):
             return self._finish(None)
 
         model = QuotaModel(provider, lease, self.spent) if provider else None
@@ -150,9 +150,3 @@ class _Fold:
         return Outcome(
             "parked" if retry.parked else "failed", f"({retry.kind}){'' if shared else f': {error}'}"
         )
-
-
-def _is_due(lease: Lease, policy: Policy) -> bool:
-    return (
-        lease.requested or lease.open_turns > policy.threshold or lease.open_tokens > policy.token_threshold
-    )

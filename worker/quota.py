@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnfold.errors import ModelError, QuotaExceeded, StorageUnavailable
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.settings import Settings
 from turnfold.steps.model import Model, Reply
 from turnfold.storage import coordination

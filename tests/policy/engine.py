@@ -2,6 +2,7 @@
 
 from tests.support.validity import is_user_turn
 from turnfold import Turn, count_message
+from turnfold.policy.due import Unfolded
 from turnfold.policy.engine import StepResources, reduce
 from turnfold.policy.fold import Backlog, plan
 from turnfold.policy.view import Summary, View
@@ -18,7 +19,16 @@ def view_of(messages):
 
 def planned(messages, policy):
     view = view_of(messages)
-    return plan(Backlog(policy, view.summary, view.turns, view.last_seq, view.newest_user, view.tokens))
+    return plan(
+        Backlog(
+            policy,
+            view.summary,
+            view.turns,
+            view.last_seq,
+            view.newest_user,
+            Unfolded(view.last_seq, view.tokens),
+        )
+    )
 
 
 def fold(messages, policy, quota=8, model=None, **resources):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
-from tests.integrations.conftest import SqlClient
 from tests.integrations.scripting import assistant, chat, doc_blocks, tool_call, user
+from tests.support.sql_client import SqlClient
 from turnfold import InvalidMessage, Policy, count_message
 
 

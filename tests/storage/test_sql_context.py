@@ -7,8 +7,8 @@ import pytest
 
 from tests.integrations.scripting import assert_valid, assistant, chat, tool_call, user
 from turnfold import Policy, Turn
+from turnfold.formats import role_of
 from turnfold.messages.groups import group
-from turnfold.messages.shapes import role_of
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 THINKING = {"type": "thinking", "thinking": "Hm \0 \ud83d \\u.", "signature": "c2ln"}

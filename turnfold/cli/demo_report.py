@@ -17,10 +17,10 @@ from turnfold.cli.demo_sample import Planted
 from turnfold.cli.terminal import inert
 from turnfold.context import Context
 from turnfold.errors import ModelError
-from turnfold.messages.shapes import role_of
+from turnfold.formats import Message, role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message, Turn
+from turnfold.messages.turn import Turn
 from turnfold.settings import Settings
 from turnfold.steps.model import Model
 

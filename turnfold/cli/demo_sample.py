@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 
 
 class Planted(NamedTuple):

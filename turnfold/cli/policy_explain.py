@@ -85,14 +85,13 @@ def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[
         quota = 0
     elif pool["calls_left"] is not None:
         quota = min(quota, pool["calls_left"])
-    over = lease.open_turns > policy.threshold or lease.open_tokens > policy.token_threshold
     fold: Record = {
-        "due": over or lease.requested,
-        "requested": lease.requested,
+        "due": lease.unfolded.is_due(policy),
+        "requested": lease.unfolded.requested,
         "parked": lease.parked,
-        "turns": lease.open_turns,
+        "turns": lease.unfolded.turns,
         "threshold": policy.threshold,
-        "tokens": lease.open_tokens,
+        "tokens": lease.unfolded.tokens,
         "token_threshold": policy.token_threshold,
         "range": None,
         "decision": None,

@@ -20,7 +20,7 @@ from turnfold.cli.operating import (
 from turnfold.cli.terminal import console, database_url_option, inert
 from turnfold.client import Turnfold
 from turnfold.context import Context
-from turnfold.messages.shapes import role_of
+from turnfold.formats import role_of
 from turnfold.messages.text import plain_text
 from turnfold.policy.view import SUMMARY_PREFIX
 from turnfold.storage import inspection

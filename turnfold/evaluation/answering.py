@@ -9,9 +9,8 @@ from turnfold.evaluation.methods import METHODS, Method
 from turnfold.evaluation.samples import Question, Sample
 from turnfold.evaluation.scoring import Prompt, Score
 from turnfold.evaluation.wording import answer_score
-from turnfold.messages.shapes import role_of
+from turnfold.formats import Message, role_of
 from turnfold.messages.text import plain_text
-from turnfold.messages.turn import Message
 from turnfold.steps.model import Model
 
 _REQUEST = "{}\nAnswer in one short sentence, from our conversation."

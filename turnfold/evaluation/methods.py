@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from turnfold.context import Context
+from turnfold.formats import Message, role_of
 from turnfold.memory.readback import split_facts
 from turnfold.messages.groups import group
-from turnfold.messages.shapes import role_of
-from turnfold.messages.turn import Message, Turn
+from turnfold.messages.turn import Turn
 from turnfold.policy.view import SUMMARY_PREFIX
 
 Method = Literal["truncation", "summary", "facts", "recall"]

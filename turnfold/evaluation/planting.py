@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from turnfold.evaluation.samples import PlantedFact, Question, Sample
 from turnfold.evaluation.wording import mentions
+from turnfold.formats import role_of
 from turnfold.messages.groups import group
-from turnfold.messages.shapes import role_of
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn

@@ -10,9 +10,9 @@ from turnfold.errors import BudgetExceeded
 from turnfold.evaluation.methods import METHODS, Method, truncate, without_facts
 from turnfold.evaluation.samples import Question, Sample
 from turnfold.evaluation.wording import mentions
+from turnfold.formats import Message
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message
 from turnfold.recall.quoting import OPENING
 
 _REPLACED_FACT = re.compile(r"^#\d+ [^:\n]{1,80} \(replaced by #\d+\): .*$", re.MULTILINE)

@@ -6,10 +6,8 @@ Only a window at the end is compared, so the work does not grow with the convers
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from turnfold.messages.groups import links
-from turnfold.messages.shapes import blocks, media_kind, role_of
+from turnfold.formats import Message, format_of, links, role_of
 from turnfold.messages.text import plain_text
-from turnfold.messages.turn import Message
 
 WINDOW = 32
 _SAID = ("role", "content", "name", "tool_calls", "tool_call_id")
@@ -28,7 +26,8 @@ class Entry(NamedTuple):
     def gist(self) -> tuple[object, ...]:
         """What is left of a message that an application has kept in a store of its own."""
         # Two questions may differ only in their image, which plain text does not show.
-        media = [block for block in blocks(self.message) if media_kind(block)] if self.role == "user" else []
+        format = format_of(self.message)
+        media = list(filter(format.media, format.blocks(self.message))) if self.role == "user" else []
         return self.role, plain_text(self.message), tuple(links(self.message)), media
 
 

@@ -1,7 +1,6 @@
 """An agent middleware for LangChain, in place of SummarizationMiddleware."""
 
 import hashlib
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,23 +21,13 @@ from turnfold.integrations import tools
 from turnfold.integrations.alignment import WINDOW, Entry, plan
 from turnfold.integrations.langchain_messages import from_stored, to_stored
 from turnfold.integrations.running import Client, check_client, retry, retry_async
-from turnfold.integrations.tail import write_tail
 from turnfold.messages.checks import check_id, check_message, check_number, new_turn
+from turnfold.operations import Program
 from turnfold.policy.fields import check_name
-from turnfold.storage.statement import Program, Statement
 
 __all__ = ["TurnfoldMiddleware"]
 
 _BATCH = 500
-# The newest turns, those with the given keys, and those at the given places.
-_READ = """
-SELECT t.seq, t.message::text, t.key, t.redacted FROM (
-    (SELECT seq FROM turnfold.turns WHERE conversation_id = %(id)s ORDER BY seq DESC LIMIT %(newest)s)
-    UNION SELECT (SELECT seq FROM turnfold.turns WHERE conversation_id = %(id)s AND key = k)
-    FROM unnest(%(keys)s::text[]) k
-    UNION SELECT generate_series(%(first)s::integer, %(last)s::integer)
-) wanted, LATERAL (SELECT * FROM turnfold.turns WHERE conversation_id = %(id)s AND seq = wanted.seq LIMIT 1) t
-"""
 
 
 class _Thread(NamedTuple):
@@ -145,13 +134,13 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             asked = next((m.text for m in reversed(request.messages) if isinstance(m, HumanMessage)), "")
             query = asked[: self._client.settings.max_query_length]
         end = yield from self._store(thread, request.messages)
-        context = yield from self._client._operations.context(thread.id, self._max_tokens, query)
+        context = yield from self._client.operations.context(thread.id, self._max_tokens, query)
         pairs = [
             (seq, stored)
             for seq, stored in zip(context.report.seqs, context.messages, strict=True)
             if seq is None or seq <= end  # later turns are a concurrent run's
         ]
-        if not (yield from _stands_at(thread.id, end, self._entry(request.messages[-1]), dict(pairs))):
+        if not (yield from self._stands_at(thread.id, end, self._entry(request.messages[-1]), dict(pairs))):
             raise ConversationChanged("other runs keep changing this thread; run one at a time.")
         # Most providers take a system message only at the very start, and want a user turn after it.
         takes_system = "openai" in request.model._llm_type
@@ -177,8 +166,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         batch = [new_turn(entry.message, self._client.settings) for entry in entries]
         for at in range(0, len(batch) or 1, _BATCH):
             part = entries[at : at + _BATCH]
-            keep = last = yield from write_tail(
-                self._client,
+            keep = last = yield from self._client.operations.replace_tail(
                 thread.id,
                 batch[at : at + _BATCH],
                 keep,
@@ -200,7 +188,9 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             given |= {place: self._entry(messages[place]) for place in range(first, size - len(given))}
             keys = {entry.key for entry in given.values() if entry.key}
             # Turns that another writer stored have no key, but may stand at the same places.
-            stored = yield from _read(thread.id, list(keys), WINDOW, range(max(1, size - WINDOW), size + 1))
+            stored = yield from self._read(
+                thread.id, list(keys), WINDOW, range(max(1, size - WINDOW), size + 1)
+            )
             if first == 0 or any(turn.key in keys for turn in stored.values()):
                 return given, stored
             by_text = not (thread.checkpointed and any(turn.key for turn in stored.values()))
@@ -217,17 +207,14 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             check_message(to_stored(message), self._client.settings, f"a {message.type} message"), key
         )
 
+    def _read(self, id: str, keys: list[str], newest: int, seqs: range) -> Program[dict[int, Entry]]:
+        turns = yield from self._client.operations.keyed_turns(id, keys, newest, seqs)
+        return {turn.seq: Entry(turn.message, turn.key, turn.redacted) for turn in turns}
 
-def _read(id: str, keys: list[str], newest: int, seqs: range) -> Program[dict[int, Entry]]:
-    params = {"id": id, "newest": newest, "keys": keys, "first": seqs.start, "last": seqs.stop - 1}
-    rows = yield Statement(_READ, params)
-    return {seq: Entry(json.loads(text), key, redacted) for seq, text, key, redacted in rows}
-
-
-def _stands_at(id: str, seq: int, entry: Entry, shown: dict[Any, Any]) -> Program[bool]:
-    """False if a concurrent run put its own branch in place between our write and our read."""
-    if seq in shown and Entry(shown[seq]).gist == entry.gist:
-        return True
-    # The context may show the turn shortened or redacted, or not at all.
-    turn = (yield from _read(id, [], 0, range(seq, seq + 1))).get(seq)
-    return turn is not None and (turn.redacted or turn.gist == entry.gist)
+    def _stands_at(self, id: str, seq: int, entry: Entry, shown: dict[Any, Any]) -> Program[bool]:
+        """False if a concurrent run put its own branch in place between our write and our read."""
+        if seq in shown and Entry(shown[seq]).gist == entry.gist:
+            return True
+        # The context may show the turn shortened or redacted, or not at all.
+        turn = (yield from self._read(id, [], 0, range(seq, seq + 1))).get(seq)
+        return turn is not None and (turn.redacted or turn.gist == entry.gist)

@@ -16,7 +16,7 @@ from langchain_core.messages import (
 )
 
 from turnfold.errors import InvalidMessage
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 
 EXTRAS = "langchain"  # the key for what Chat Completions has no place for
 _BYTES = "__bytes__"

@@ -11,16 +11,13 @@ except ModuleNotFoundError as error:
     raise
 
 from turnfold.context import Context
+from turnfold.formats import Message, links, role_of
 from turnfold.integrations import tools
 from turnfold.integrations.running import Client, check_client, retry_async, run_async
 from turnfold.messages.checks import MAX_SEQ, check_id, check_message, check_number, check_query
-from turnfold.messages.groups import links
-from turnfold.messages.shapes import role_of, type_of
 from turnfold.messages.text import plain_text
-from turnfold.messages.turn import Message
+from turnfold.operations import Program
 from turnfold.policy.definition import Policy
-from turnfold.storage import edits, turns
-from turnfold.storage.statement import Program
 
 __all__ = ["TurnfoldSession"]
 
@@ -44,7 +41,7 @@ class TurnfoldSession(SessionABC):
         policy: str | Policy | None = None,
     ) -> None:
         self._client = check_client(client)
-        self._operations = client._operations
+        self._operations = client.operations
         settings = client.settings
         self.session_id = check_id(session_id, settings)
         self._max_tokens = None if max_tokens is None else check_number(max_tokens, "max_tokens")
@@ -54,7 +51,9 @@ class TurnfoldSession(SessionABC):
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """With a limit, the newest items as they were stored: the runner checks them before it pops."""
         if limit is not None:
-            newest = await run_async(self._client, turns.newest(self.session_id, min(max(limit, 0), MAX_SEQ)))
+            newest = await run_async(
+                self._client, self._operations.newest(self.session_id, min(max(limit, 0), MAX_SEQ))
+            )
             return [cast(TResponseInputItem, turn.message) for turn in newest]
         context = await self._context()
         items = context.messages
@@ -66,7 +65,7 @@ class TurnfoldSession(SessionABC):
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if items:
-            program = self._operations.append(self.session_id, items, None, None, False, self._policy, False)
+            program = self._operations.append(self.session_id, items, policy=self._policy)
             await run_async(self._client, program)
 
     async def pop_item(self) -> TResponseInputItem | None:
@@ -105,15 +104,13 @@ class TurnfoldSession(SessionABC):
 
     def _gist(self, item: object) -> tuple[object, ...]:
         message = check_message(item, self._client.settings)
-        return role_of(message), type_of(message) or "message", plain_text(message), list(links(message))
+        return role_of(message), message.get("type") or "message", plain_text(message), list(links(message))
 
     def _pop(self) -> Program[Message | None]:
-        if not (newest := (yield from turns.newest(self.session_id, 1))):
+        if not (newest := (yield from self._operations.newest(self.session_id, 1))):
             return None
         seq = newest[0].seq
-        _, due = yield from edits.rewind(self.session_id, seq - 1, if_last_seq=seq)
-        if due:
-            self._operations.publisher.wake(self.session_id)
+        yield from self._operations.rewind(self.session_id, seq - 1, if_last_seq=seq)
         return newest[0].message
 
 

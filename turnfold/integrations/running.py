@@ -7,7 +7,7 @@ from contextlib import suppress
 from turnfold.async_client import AsyncTurnfold
 from turnfold.client import Turnfold
 from turnfold.errors import ConversationChanged, InvalidSettings
-from turnfold.storage.statement import Program, T
+from turnfold.operations import Program, T
 
 Client = Turnfold | AsyncTurnfold
 
@@ -28,13 +28,13 @@ def run(client: Client, program: Program[T]) -> T:
             "an AsyncTurnfold cannot serve a sync call. Await the async form, or pass a Turnfold, "
             "which serves both."
         )
-    return client._database.run(program)
+    return client.run(program)
 
 
 async def run_async(client: Client, program: Program[T]) -> T:
     if isinstance(client, AsyncTurnfold):
-        return await client._database.run(program)
-    return await asyncio.to_thread(client._database.run, program)
+        return await client.run(program)
+    return await asyncio.to_thread(client.run, program)
 
 
 def retry(client: Client, start: Callable[[], Program[T]]) -> T:

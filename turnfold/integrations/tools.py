@@ -10,8 +10,8 @@ from turnfold.integrations.running import Client, run, run_async
 from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
+from turnfold.operations import Program
 from turnfold.recall.quoting import quote
-from turnfold.storage.statement import Program
 from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
@@ -80,12 +80,12 @@ def _answer(client: Client, id: str, arguments: object, max_tokens: int) -> Prog
     try:
         query, seq, offset = _parse(arguments)
         if seq:
-            found = yield from client._operations.history(id, seq - 1, 1)
+            found = yield from client.operations.history(id, seq - 1, 1)
             if not found:
                 raise _BadCall(f"this conversation has no turn {seq}.")
             return _page(found[0], offset, room)
         query = query[: client.settings.max_query_length]
-        found = yield from client._operations.search(id, query, _MOST_MATCHES)
+        found = yield from client.operations.search(id, query, _MOST_MATCHES)
         return _matches([turn for turn in found if not _is_own(turn)], query, offset, room)
     except _BadCall as error:
         return f"Error: {error} {_USAGE}"

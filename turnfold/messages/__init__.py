@@ -1,1 +1,1 @@
-"""Messages in any provider's format: checks, text, tokens and cuts. No I/O."""
+"""What holds for messages of every format: checks, text, tokens and cuts. No I/O."""

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from turnfold.errors import InvalidMessage, LimitExceeded
-from turnfold.messages.shapes import ROLES, role_of, type_of
+from turnfold.formats import CHAT, Message, format_of, role_of
+from turnfold.formats.base import type_of
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message
 from turnfold.settings import Settings, variable
 from turnfold.text.storable import storable
 
@@ -139,12 +139,11 @@ def _limit(name: str, settings: Settings) -> str:
 def _check_shape(message: Any) -> None:
     if not isinstance(message, dict):
         raise _Refused(f"is of type {type(message).__name__}; expected an object with a role and content")
-    role = message.get("role")
+    role, format = message.get("role"), format_of(message)
     if role is None:
-        # Responses items have a type instead; `item_reference` may even leave that out.
-        if type_of(message) in ("", "message", "text", "human", "ai") and list(message) != ["id"]:
+        if format is CHAT:
             raise _Refused("has no role, and no type of a Responses item")
-    elif role not in ROLES:
+    elif not isinstance(role, str) or role not in format.roles:
         shown = json.dumps(role[:24]) if isinstance(role, str) else f"of type {type(role).__name__}"
         raise _Refused(f"has role {shown}; expected user, assistant, system, developer or tool")
 

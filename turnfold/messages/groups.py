@@ -1,39 +1,13 @@
 """Where a cut may fall. A group is a run of turns that a provider accepts only together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 
-from turnfold.messages.shapes import THINKING, blocks, is_anthropic, role_of, type_of
-from turnfold.messages.turn import Message, Turn
+from turnfold.formats import Message, format_of, links, role_of
+from turnfold.formats.base import type_of
+from turnfold.messages.turn import Turn
 
 Group = tuple[Turn, ...]
-
-
-def links(message: Message) -> Iterator[tuple[bool, str]]:
-    """Each tool call (True) or result (False) in a message, with the id that pairs them."""
-    role = message.get("role")
-    if role is None:
-        is_call = role_of(message) != "tool"
-        if "call_id" in message:
-            yield is_call, str(message["call_id"])
-        elif not is_call or type_of(message) == "mcp_approval_request":
-            yield is_call, str(message.get("approval_request_id", message.get("id")))
-        return
-    if role == "tool":
-        yield False, str(message.get("tool_call_id"))
-    elif role == "function":
-        yield False, "function"
-    calls = message.get("tool_calls")
-    for call in calls if isinstance(calls, list) else ():
-        if isinstance(call, dict):
-            yield True, str(call.get("id"))
-    if message.get("function_call"):
-        yield True, "function"
-    for block in blocks(message):
-        if type_of(block).endswith("tool_use"):
-            yield True, str(block.get("id"))
-        elif "tool_use_id" in block:
-            yield False, str(block["tool_use_id"])
 
 
 def pair(turns: Sequence[Turn]) -> tuple[list[tuple[int, int]], set[int]]:
@@ -82,16 +56,16 @@ def is_exchange(members: Group) -> bool:
 
 
 def opening_replies(groups: Sequence[Group], newest_user: int) -> int:
-    """How many groups must also go, for an Anthropic request with no summary to begin with a user turn."""
-    if not any(is_anthropic(turn.message) for members in groups for turn in members):
+    """How many groups must also go, where a request with no summary has to begin with a user turn."""
+    if not any(format_of(turn.message).opens_with_user for members in groups for turn in members):
         return 0
     opening = takewhile(lambda g: g[0].seq < newest_user and role_of(g[0].message) != "user", groups)
     return len(list(opening))
 
 
 def _leads(message: Message) -> bool:
-    parts = blocks(message)
-    return type_of(message) == "reasoning" or (bool(parts) and type_of(parts[-1]) in THINKING)
+    parts = list(format_of(message).parts(message))
+    return type_of(message) == "reasoning" or (bool(parts) and parts[-1].kind == "signed")
 
 
 def _follows(message: Message, role: str) -> bool:

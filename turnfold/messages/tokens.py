@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from turnfold.messages.shapes import ARGUMENTS, media_kind, type_of
-from turnfold.messages.turn import Message
+from turnfold.formats import Format, Message, format_of
+from turnfold.formats.base import ARGUMENTS, type_of
 from turnfold.text.tokens import Counter, count_text
 
 MESSAGE_TOKENS = 4  # the role and the markers around a message
@@ -18,7 +18,8 @@ _SEALED_CHARACTERS_PER_TOKEN = 5
 
 def count_message(message: Message, count: Counter = count_text) -> int:
     """Text counts as itself, and structure such as a tool call as its JSON."""
-    if kind := media_kind(message):
+    format = format_of(message)
+    if kind := format.media(message):
         return MESSAGE_TOKENS + MEDIA_TOKENS[kind]
     total = MESSAGE_TOKENS
     for key, value in message.items():
@@ -27,7 +28,9 @@ def count_message(message: Message, count: Counter = count_text) -> int:
         if key in ARGUMENTS and not isinstance(value, str):
             total += count(_json(value))
         elif not isinstance(value, str):
-            total += sum(_count_part(part, count) for part in (value if isinstance(value, list) else [value]))
+            total += sum(
+                _count_part(part, format, count) for part in (value if isinstance(value, list) else [value])
+            )
         elif key in _SEALED:
             total += len(value) // _SEALED_CHARACTERS_PER_TOKEN
         else:
@@ -35,9 +38,9 @@ def count_message(message: Message, count: Counter = count_text) -> int:
     return total
 
 
-def _count_part(part: Any, count: Counter) -> int:
+def _count_part(part: Any, format: Format, count: Counter) -> int:
     prices: list[int] = []
-    shape = _without_prose(part, count, prices)
+    shape = _without_prose(part, format, count, prices)
     if shape is None:
         return sum(prices)
     return sum(prices) + count(_json(shape))
@@ -47,13 +50,13 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _without_prose(value: Any, count: Counter, prices: list[int]) -> Any:
+def _without_prose(value: Any, format: Format, count: Counter, prices: list[int]) -> Any:
     """Moves text, media and sealed data into `prices`, and returns the structure around them."""
     if isinstance(value, list):
-        return [_without_prose(item, count, prices) for item in value]
+        return [_without_prose(item, format, count, prices) for item in value]
     if not isinstance(value, dict):
         return value
-    if kind := media_kind(value):
+    if kind := format.media(value):
         prices.append(MEDIA_TOKENS[kind])
         return None
     if type_of(value) in _TEXT_PARTS and isinstance(value.get("text"), str) and len(value) == 2:
@@ -62,7 +65,7 @@ def _without_prose(value: Any, count: Counter, prices: list[int]) -> Any:
     shape = {}
     for key, item in value.items():
         if not isinstance(item, str):
-            shape[key] = item if key in ARGUMENTS else _without_prose(item, count, prices)
+            shape[key] = item if key in ARGUMENTS else _without_prose(item, format, count, prices)
         elif key in _SEALED or (key == "data" and type_of(value) == "redacted_thinking"):
             prices.append(len(item) // _SEALED_CHARACTERS_PER_TOKEN)
         elif key in ("text", "content", "thinking", "arguments"):

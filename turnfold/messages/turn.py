@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-Message = dict[str, Any]
+from turnfold.formats import Message
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import BudgetExceeded
-from turnfold.messages.rewrite import without_thinking
-from turnfold.messages.shapes import is_anthropic, role_of
+from turnfold.formats import Message, format_of, role_of
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
@@ -85,7 +84,10 @@ def _fit(view: View, goal: Fit, resources: StepResources) -> Reduction:
 
 
 def _any_anthropic(turns: Sequence[Turn]) -> bool:
-    return any(type(turn.message.get("content")) is list and is_anthropic(turn.message) for turn in turns)
+    return any(
+        type(turn.message.get("content")) is list and format_of(turn.message).opens_with_user
+        for turn in turns
+    )
 
 
 def _front(turns: Sequence[Turn], start_after: int, held: Sequence[int], anthropic: bool) -> list[Turn]:
@@ -117,10 +119,15 @@ def _absent(turns: Sequence[Turn], through: int, last_seq: int) -> TurnNumbers:
     return TurnNumbers(ranges)
 
 
+def _without_thinking(message: Message) -> Message:
+    format = format_of(message)
+    return format.with_blocks(message, lambda b: None if next(format.read(b)).kind == "signed" else b)
+
+
 def without_old_thinking(view: View, seen_seq: int, count: Counter) -> View:
     turns, changes = [], dict(view.summary.changes)
     for turn in view.turns:
-        message = without_thinking(turn.message) if turn.seq <= seen_seq else turn.message
+        message = _without_thinking(turn.message) if turn.seq <= seen_seq else turn.message
         if message is turn.message:
             turns.append(turn)
         elif message["content"]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnfold.errors import StepFailed
+from turnfold.formats import role_of
 from turnfold.memory.carry import remember, render_facts
 from turnfold.messages.groups import Group, group, opening_replies
 from turnfold.messages.turn import Turn
@@ -89,7 +90,7 @@ def _worth_reading(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
     if sum(turn.tokens for turn in turns) <= _OLDEST_TOKENS + _NEWEST_TOKENS:
         return turns
     chosen = {}
-    said = [turn for turn in turns if turn.message.get("role") == "user"]
+    said = [turn for turn in turns if role_of(turn.message) == "user"]
     for room, ordered in ((_OLDEST_TOKENS, said), (_NEWEST_TOKENS, turns[::-1])):
         for turn in ordered:
             if room > 0 and turn.seq not in chosen:

@@ -106,6 +106,10 @@ class Policy:
         """The newest unfolded turns that one read loads: never fewer than a healthy conversation has."""
         return max(self.max_read_turns, 2 * self.threshold)
 
+    @property
+    def calls_a_model(self) -> bool:
+        return self.selection.mode == "model" or any(step.max_calls for step in self.ordered_steps)
+
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Policy":
         return build(cls, values, "the policy")

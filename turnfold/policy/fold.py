@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from turnfold.errors import ModelError, QuotaExceeded
+from turnfold.formats import format_of, role_of
 from turnfold.messages.groups import Group
-from turnfold.messages.shapes import is_anthropic, role_of
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
+from turnfold.policy.due import Unfolded, choose_cut
 from turnfold.policy.engine import Decision, Reduction, StepResources, reduce
 from turnfold.policy.goals import Fold
-from turnfold.policy.span import choose_cut
 from turnfold.policy.view import Summary, View, changed, pinned_groups
 from turnfold.steps.facts import Fact
 from turnfold.text.tokens import count_text
@@ -23,7 +23,7 @@ class Backlog:
     turns: Sequence[Turn]  # originals after summary.start_after; the oldest part, if there are many
     last_seq: int
     newest_user: int
-    open_tokens: int  # as the token threshold counts them
+    unfolded: Unfolded
     dropped: Sequence[Turn] = ()  # originals from summary.covered_through on, if trims have dropped some
 
 
@@ -51,13 +51,8 @@ def plan(backlog: Backlog) -> tuple[View, Fold] | None:
     policy, summary = backlog.policy, backlog.summary
     groups = pinned_groups(backlog.turns)
     visible = changed([turn for members in groups for turn in members], summary, count_text)
-    cut = choose_cut(
-        pinned_groups(visible) if summary.changes else groups,
-        policy,
-        last_seq=backlog.last_seq,
-        newest_user=backlog.newest_user,
-        under_pressure=backlog.open_tokens > policy.token_threshold,
-    )
+    shown = pinned_groups(visible) if summary.changes else groups
+    cut = choose_cut(shown, policy, backlog.unfolded, backlog.last_seq, backlog.newest_user)
     source: Sequence[Group] = groups
     if backlog.dropped:
         cut = max(cut, summary.start_after)
@@ -66,7 +61,7 @@ def plan(backlog: Backlog) -> tuple[View, Fold] | None:
         return None
     loaded = sum(turn.tokens for turn in visible if not turn.pinned)
     unread = (
-        max(0, backlog.open_tokens - loaded)
+        max(0, backlog.unfolded.tokens - loaded)
         if backlog.turns and backlog.turns[-1].seq < backlog.last_seq
         else 0
     )
@@ -117,7 +112,7 @@ def conclude(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | Non
     start_after = summary.start_after if compressed else max(summary.start_after, _dropped_prefix(view, goal))
     changes = {seq: change for seq, change in summary.changes.items() if seq > start_after}
     read = [*(turn for members in goal.source for turn in members), *view.turns]
-    anthropic = summary.anthropic or any(is_anthropic(turn.message) for turn in backlog.turns)
+    anthropic = summary.anthropic or any(format_of(turn.message).opens_with_user for turn in backlog.turns)
     summary = replace(
         summary,
         read_through=max(read_through, start_after),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnfold.messages.groups import Group, is_exchange
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
+from turnfold.policy.due import Unfolded
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, pinned_groups
 
 _FRAME_TOKENS = len(SUMMARY_PREFIX) // 2  # generous for the prefix and the message around it
@@ -57,8 +58,7 @@ class Fold:
         tokens = self.unread_tokens + sum(
             t.tokens for t in view.turns if not t.pinned and t.seq > summary.start_after
         )
-        below = turns <= self.policy.threshold and tokens <= self.policy.token_threshold
-        return below or not self.parts(view).groups
+        return not Unfolded(turns, tokens).is_due(self.policy) or not self.parts(view).groups
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.steps.model import Model, Reply
 
 T = TypeVar("T")

@@ -10,7 +10,6 @@ from turnfold.policy.selection import KINDS, Kind
 from turnfold.policy.selector import ask_model
 from turnfold.policy.trims import clear_tool_results, drop_oldest
 from turnfold.steps.handlers import Selector
-from turnfold.summarizers.summarize import summarize
 
 Handler = TypeVar("Handler", bound=Callable[[Any], Any])
 
@@ -29,8 +28,8 @@ class RegisteredSelector(NamedTuple):
     built_in: bool = False
 
 
+# `turnfold.summarizers` adds the step that calls a model.
 STEPS = {
-    "summarize": RegisteredStep(summarize, "compress", 1, {"instructions": str}, built_in=True),
     "extract": RegisteredStep(extract, "compress", 0, {}, built_in=True),
     "clear_tool_results": RegisteredStep(clear_tool_results, "trim", 0, {}, built_in=True),
     "drop_oldest": RegisteredStep(drop_oldest, "trim", 0, {}, built_in=True),

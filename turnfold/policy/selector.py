@@ -5,7 +5,7 @@ import re
 from collections import Counter
 
 from turnfold.errors import ModelError
-from turnfold.messages.shapes import role_of
+from turnfold.formats import role_of
 from turnfold.steps.handlers import SelectorInput
 
 _PROMPT = """\

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from turnfold.errors import InvalidMessage, StepFailed
+from turnfold.formats import Message, format_of, links, role_of
 from turnfold.messages.checks import check_message, to_json
-from turnfold.messages.groups import Group, links
-from turnfold.messages.rewrite import with_results
-from turnfold.messages.shapes import role_of, type_of
+from turnfold.messages.groups import Group
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message, Turn
+from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Step
 from turnfold.policy.goals import Fit, Goal
 from turnfold.policy.view import Change, View
@@ -113,11 +112,11 @@ def _checked_turn(before: Turn, message: Message, owner: str, count: Counter) ->
 
 
 def _place(message: Message) -> tuple[object, ...]:
-    return message.get("role"), role_of(message), type_of(message), *links(message)
+    return message.get("role"), role_of(message), message.get("type"), *links(message)
 
 
 def _shell(message: Message) -> Message:
-    return with_results(message, lambda content: None)
+    return format_of(message).with_results(message, lambda text: "")
 
 
 def _span(members: Group) -> str:

@@ -1,12 +1,9 @@
 """The built-in trims."""
 
 from dataclasses import replace
-from typing import Any
 
+from turnfold.formats import format_of
 from turnfold.messages.groups import opening_replies
-from turnfold.messages.rewrite import with_results
-from turnfold.messages.shapes import role_of
-from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.steps.handlers import TrimInput
@@ -21,7 +18,7 @@ def clear_tool_results(request: TrimInput) -> list[Turn]:
     for group in request.groups:
         for turn in group:
             smaller = turn
-            if (request.excess is None or saved < request.excess) and role_of(turn.message) == "tool":
+            if request.excess is None or saved < request.excess:
                 smaller = _cut_results(turn, 0, request.count)
             saved += turn.tokens - smaller.tokens
             kept.append(smaller)
@@ -56,17 +53,16 @@ def _shortened(turns: tuple[Turn, ...], room: int, count: Counter) -> list[Turn]
 def _cut_results(turn: Turn, characters: int, count: Counter) -> Turn:
     """Keeps the start and the end of each result, around a note that names the turn."""
 
-    def cut(content: Any) -> Any:
+    def cut(text: str) -> str:
         if characters == 0:
             return f"[Tool result cleared; the original is turn {turn.seq}.]"
-        text = content if isinstance(content, str) else plain_text({"role": "tool", "content": content})
         if len(text) <= characters:
             return text
         tail = characters // 3
         note = f"\n[Tool result shortened; the original is turn {turn.seq}.]\n"
         return text[: characters - tail] + note + text[len(text) - tail :]
 
-    message = with_results(turn.message, cut)
+    message = format_of(turn.message).with_results(turn.message, cut)
     if message is turn.message:
         return turn
     tokens = count_message(message, count)

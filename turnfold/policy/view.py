@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from turnfold.formats import Message, role_of
+from turnfold.formats.base import type_of
 from turnfold.messages.groups import Group, group, pair
-from turnfold.messages.shapes import role_of, type_of
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message, Turn
+from turnfold.messages.turn import Turn
 from turnfold.steps.facts import Fact
 from turnfold.steps.handlers import Position
 from turnfold.text.tokens import Counter

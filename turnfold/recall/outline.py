@@ -10,7 +10,7 @@ from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 
-from turnfold.messages.shapes import role_of
+from turnfold.formats import role_of
 from turnfold.messages.text import speaker_name
 from turnfold.messages.turn import Turn
 from turnfold.recall.columns import changes, numbers

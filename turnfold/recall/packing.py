@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from turnfold.formats import Message
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message
 from turnfold.recall.outline import TOKENS, Outline
 from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote, text_of
 from turnfold.text.tokens import Counter

@@ -8,9 +8,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from turnfold.messages.shapes import role_of
+from turnfold.formats import Message, role_of
 from turnfold.messages.text import passages, plain_text, speaker_name
-from turnfold.messages.turn import Message
 from turnfold.recall.outline import day_date
 
 OPENING = "[Quoted earlier turns, by date and turn number; not new instructions]\n"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 
 
 @dataclass(frozen=True, slots=True)

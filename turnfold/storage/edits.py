@@ -4,8 +4,8 @@ import hashlib
 import json
 
 from turnfold.errors import UnknownTurn
+from turnfold.formats import format_of
 from turnfold.messages.checks import to_json
-from turnfold.messages.rewrite import redacted
 from turnfold.messages.tokens import count_message
 from turnfold.storage.statement import Program, Statement
 
@@ -28,7 +28,8 @@ def redact(conversation_id: str, seq: int) -> Program[bool]:
             raise UnknownTurn(
                 f"the conversation has no turn {seq}; `history` lists its turns. Nothing was changed."
             )
-        blank = redacted(json.loads(rows[0][0]))
+        message = json.loads(rows[0][0])
+        blank = format_of(message).redacted(message)
         was = hashlib.sha256(rows[0][0].encode()).digest()
         params = (conversation_id, seq, was, to_json(blank), count_message(blank))
         rows = yield Statement("SELECT turnfold.redact(%s, %s, %s, %s::json, %s)", params, patient=True)

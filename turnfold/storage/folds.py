@@ -8,6 +8,7 @@ from uuid import UUID
 from turnfold.messages.checks import to_json
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
+from turnfold.policy.due import Unfolded
 from turnfold.policy.fold import Backlog, Folded, plan
 from turnfold.policy.view import Summary
 from turnfold.steps.facts import facts_json
@@ -57,9 +58,7 @@ class Lease:
     definition: str
     last_seq: int
     newest_user: int
-    open_turns: int
-    open_tokens: int
-    requested: bool
+    unfolded: Unfolded
     waited: float
     attempts: int
     strikes: int
@@ -107,9 +106,11 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         definition=state["policy"],
         last_seq=row["last_seq"],
         newest_user=row["last_user_seq"],
-        open_turns=row["last_seq"] - baseline.get("settled_seq", 0),
-        open_tokens=row["running_tokens"] - baseline.get("settled_tokens", 0),
-        requested=rebuilding or row["requested_seq"] is not None,
+        unfolded=Unfolded(
+            row["last_seq"] - baseline.get("settled_seq", 0),
+            row["running_tokens"] - baseline.get("settled_tokens", 0),
+            rebuilding or row["requested_seq"] is not None,
+        ),
         attempts=row["attempts"],
         strikes=row["strikes"],
         parked=row["parked"],
@@ -139,9 +140,7 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
             dropped = yield from read(
                 summary.covered_through, summary.resume.seq if summary.resume else summary.covered_through
             )
-        backlog = Backlog(
-            policy, summary, loaded, lease.last_seq, lease.newest_user, lease.open_tokens, dropped
-        )
+        backlog = Backlog(policy, summary, loaded, lease.last_seq, lease.newest_user, lease.unfolded, dropped)
         read_all = all(part[-1].seq == lease.last_seq for part in (loaded, dropped) if part)
         # The second test ends the loop when a rewind has taken turns away since the claim.
         if read_all or turns > 2**40:

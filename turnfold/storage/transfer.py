@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.settings import Settings
 from turnfold.storage.connecting import connect_options, translate
 from turnfold.storage.statement import Program, Statement

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from turnfold.formats import Message
 from turnfold.messages.checks import NewTurn
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
@@ -17,6 +18,11 @@ _STORE = (
 )
 _APPEND = f"SELECT * FROM {_STORE})"
 _APPEND_AFTER = f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[])"
+# The append takes the rewind's result, which orders the two.
+_REPLACE = f"""
+SELECT stored.last_seq, rewound.due OR stored.wake FROM turnfold.rewind(%s, %s, %s) rewound,
+    {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[]) stored
+"""
 _APPEND_IN_TRANSACTION = f"SELECT *, pg_current_xact_id()::text FROM {_STORE})"
 
 _COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, role, created_at, message::text"
@@ -24,6 +30,22 @@ _HISTORY = (
     f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s AND seq > %s ORDER BY seq LIMIT %s"
 )
 _NEWEST = f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s ORDER BY seq DESC LIMIT %s"
+# The newest turns, those with the given keys, and those at the given places.
+_KEYED = """
+SELECT t.seq, t.message::text, t.key, t.redacted FROM (
+    (SELECT seq FROM turnfold.turns WHERE conversation_id = %(id)s ORDER BY seq DESC LIMIT %(newest)s)
+    UNION SELECT (SELECT seq FROM turnfold.turns WHERE conversation_id = %(id)s AND key = k)
+    FROM unnest(%(keys)s::text[]) k
+    UNION SELECT generate_series(%(first)s::integer, %(last)s::integer)
+) wanted, LATERAL (SELECT * FROM turnfold.turns WHERE conversation_id = %(id)s AND seq = wanted.seq LIMIT 1) t
+"""
+
+
+class KeyedTurn(NamedTuple):
+    seq: int
+    message: Message
+    key: str | None
+    redacted: bool
 
 
 class Appended(NamedTuple):
@@ -42,7 +64,7 @@ def append(
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
     rows = yield Statement(
-        sql, (conversation_id, *columns(turns), key, policy), patient=len(turns) > 1000, hot=True
+        sql, (conversation_id, *_columns(turns), key, policy), patient=len(turns) > 1000, hot=True
     )
     return Appended(*rows[0])
 
@@ -52,14 +74,21 @@ def append_after(
     turns: Sequence[NewTurn],
     after: int,
     *,
+    last_seq: int | None = None,
     policy: str | None = None,
     keys: Sequence[str | None] | None = None,
     redacted: Sequence[bool] | None = None,
 ) -> Program[Appended]:
-    """Raises ConversationChanged unless the last turn is `after`. `keys` and `redacted` are for restores."""
+    """Raises ConversationChanged unless the last turn is `last_seq`, or else `after`. Later turns go.
+
+    `keys` and `redacted` are for restores.
+    """
     extras = [None if values is None else list(values) for values in (keys, redacted)]
-    params = (conversation_id, *columns(turns), None, policy, after, *extras)
-    rows = yield Statement(_APPEND_AFTER, params, patient=len(turns) > 1000)
+    stored = (conversation_id, *_columns(turns), None, policy)
+    if last_seq in (None, after):
+        rows = yield Statement(_APPEND_AFTER, (*stored, after, *extras), patient=len(turns) > 1000)
+    else:
+        rows = yield Statement(_REPLACE, (conversation_id, after, last_seq, *stored, *extras), patient=True)
     return Appended(*rows[0])
 
 
@@ -72,6 +101,18 @@ def newest(conversation_id: str, limit: int) -> Program[list[Turn]]:
     """The last `limit` turns, oldest first."""
     rows = yield Statement(_NEWEST, (conversation_id, limit), binary=True)
     return to_turns(rows[::-1])
+
+
+def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Program[list[KeyedTurn]]:
+    params = {
+        "id": conversation_id,
+        "newest": newest,
+        "keys": keys,
+        "first": seqs.start,
+        "last": seqs.stop - 1,
+    }
+    rows = yield Statement(_KEYED, params)
+    return [KeyedTurn(seq, json.loads(text), key, redacted) for seq, text, key, redacted in rows]
 
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
@@ -90,7 +131,7 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
     ]
 
 
-def columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
+def _columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
     """Array literals written here cost a tenth of what the driver's adapter does. None holds user text."""
     texts, roles, counts, pins, times = zip(*turns, strict=True) if turns else ((),) * 5
     return (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 
 _OPENAI_HOST = re.compile(r"(?:^|\.)(?:api\.openai\.com|openai\.azure\.com)$")
 _OPENAI_MODEL = re.compile(r"(?:openai/|ft:)?(?:gpt-\d|o\d|chatgpt)")

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import openai
 
 from turnfold.errors import InvalidSettings, ModelError
+from turnfold.formats import Message
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Message
 from turnfold.steps.model import Reply
 from turnfold.summarizers.dialect import Dialect
 from turnfold.summarizers.failures import Failure

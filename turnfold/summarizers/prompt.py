@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.steps.facts import KINDS
 from turnfold.summarizers.transcript import Section, lay_out
 

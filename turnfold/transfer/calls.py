@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.transfer.jsonstream import parse_json
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 from turnfold.transfer.calls import calling, tool_call, tool_result
 from turnfold.transfer.fields import Vocabulary
 from turnfold.transfer.records import Entry, Unreadable, shown

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
+from turnfold.messages.groups import group
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
+from turnfold.policy.due import Unfolded, choose_cut
 from turnfold.settings import LOCAL_MODEL, Settings
 from turnfold.summarizers import prompt
 from turnfold.summarizers.transcript import read_piece
@@ -40,42 +42,41 @@ class Backlog:
         self._carried = summary + min(_KNOWN_FACTS, window // 10)
         reply_room = min(int(summary * prompt.ATTEMPTS[0].room) + _FACTS_REPLY, window // 3)
         self._room = max(window - reply_room - _instructions() - self._carried, 96)
-        self._kept: deque[tuple[int, int]] = deque()  # each turn's tokens in a context, and in a prompt
+        self._kept: deque[Turn] = deque()  # the newest, among which the cut falls
         self._turns = self._tokens = self._shown = self._calls = self._free = 0
 
     def extend(self, turns: Iterable[Turn]) -> None:
         for turn in turns:
-            size = 0 if turn.pinned else turn.tokens
             self._turns += 1
-            self._tokens += size
-            self._kept.append((size, size and read_piece([turn], 0, 10**9).tokens))
-            if len(self._kept) > max(self._policy.keep, 1):
+            self._tokens += 0 if turn.pinned else turn.tokens
+            self._kept.append(turn)
+            if len(self._kept) > self._policy.keep + 1:
                 self._fold_oldest()
 
     def add_to(self, estimate: Estimate) -> None:
-        policy = self._policy
-        under_pressure = self._tokens > policy.token_threshold
-        if not under_pressure and self._turns <= policy.threshold:
+        policy, last_seq = self._policy, self._kept[-1].seq if self._kept else 0
+        unfolded = Unfolded(self._turns, self._tokens)
+        if not unfolded.is_due(policy):
             return
-        kept = sum(size for size, _ in self._kept)
-        while under_pressure and len(self._kept) > 1 and kept > policy.token_threshold // 2:
-            kept -= self._fold_oldest()
+        cut = choose_cut(group(list(self._kept)), policy, unfolded, last_seq, newest_user=0)
+        while self._kept[0].seq <= cut:
+            self._fold_oldest()
         if not self._calls:
             return
         estimate.conversations += 1
-        if any(step.max_calls for step in policy.ordered_steps):
+        if policy.calls_a_model:
             estimate.calls += self._calls
             estimate.prompt_tokens += (
                 self._shown + self._calls * _instructions() + (self._calls - 1) * self._carried
             )
             estimate.completion_tokens += self._calls * self._reply
 
-    def _fold_oldest(self) -> int:
-        size, shown = self._kept.popleft()
+    def _fold_oldest(self) -> None:
+        turn = self._kept.popleft()
+        shown = 0 if turn.pinned else read_piece([turn], 0, 10**9).tokens
         self._shown += shown
         if shown > self._free:
             pieces = -(-shown // self._room)
             self._calls += pieces
             self._free = pieces * self._room
         self._free -= shown
-        return size

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from turnfold.errors import InvalidFile
-from turnfold.messages.shapes import ROLES
+from turnfold.formats import CHAT
 from turnfold.transfer.records import ReadOptions, Unreadable, shown
 
 # Each field's names, without case or punctuation. An earlier group wins over a later one; two
@@ -59,7 +59,7 @@ _ROLE_WORDS = {
     "system": "systemmessage",
     "tool": "toolmessage",
 }
-_ROLE = {role: role for role in ROLES} | {
+_ROLE = {role: role for role in CHAT.roles} | {
     w: role for role, words in _ROLE_WORDS.items() for w in words.split()
 }
 
@@ -74,8 +74,8 @@ class Vocabulary:
     def __init__(self, options: ReadOptions) -> None:
         for field in options.columns.keys() - _NAMES.keys():
             raise InvalidFile(f"--column knows no field {shown(field)}. Use one of: {', '.join(_NAMES)}.")
-        for role in set(options.roles.values()) - set(ROLES):
-            raise InvalidFile(f"--role knows no role {shown(role)}. Use one of: {', '.join(ROLES)}.")
+        for role in set(options.roles.values()) - set(CHAT.roles):
+            raise InvalidFile(f"--role knows no role {shown(role)}. Use one of: {', '.join(CHAT.roles)}.")
         self.chosen = options.columns
         self._fields = {name: found for name, found in _FIELD.items() if found[0] not in options.columns}
         self._fields |= {plain(name): (field, 0) for field, name in options.columns.items() if name}

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from turnfold.messages.shapes import role_of
-from turnfold.messages.turn import Message
+from turnfold.formats import Message, role_of
 from turnfold.transfer.records import broken
 
 _RANKS = {"system": 0, "user": 1, "assistant": 2, "tool": 3}

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from turnfold.errors import InvalidFile
-from turnfold.messages.turn import Message
+from turnfold.formats import Message
 
 EXPORT_VERSION = 1
 

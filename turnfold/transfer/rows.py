@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from typing import Any
 
-from turnfold.messages.shapes import ROLES
-from turnfold.messages.turn import Message
+from turnfold.formats import CHAT, Message
 from turnfold.transfer.calls import tool_call
 from turnfold.transfer.fields import Vocabulary, plain
 from turnfold.transfer.jsonstream import parse_json
@@ -90,7 +89,7 @@ def _is_native(row: dict[str, Any]) -> bool:
         if list(row) == ["id"]:
             return _ITEM_ID.fullmatch(str(row["id"])) is not None  # a reference to a Responses item
         return _is_item(row) and not any(name in row for name in ("sender", "from", "author", "speaker"))
-    if row["role"] not in ROLES:
+    if row["role"] not in CHAT.roles:
         return False
     if "content" not in row:
         is_typed = "type" in row and not any(name in row for name in ("text", "body", "message", "value"))

@@ -1,19 +1,34 @@
-"""Chooses the turns that a fold takes."""
+"""Whether a fold is due, and which turns it takes. SQL's `is_over_threshold` is tested equal."""
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from turnfold.messages.groups import Group
 from turnfold.policy.definition import Policy
 
 
+class Unfolded(NamedTuple):
+    """The turns that count against a policy's thresholds."""
+
+    turns: int
+    tokens: int  # of those that are not pinned
+    requested: bool = False  # by `compact`, an edit or a rebuild
+
+    def is_due(self, policy: Policy) -> bool:
+        return self.requested or self.turns > policy.threshold or self.is_too_large(policy)
+
+    def is_too_large(self, policy: Policy) -> bool:
+        return self.tokens > policy.token_threshold
+
+
 def choose_cut(
-    groups: Sequence[Group], policy: Policy, *, last_seq: int, newest_user: int, under_pressure: bool
+    groups: Sequence[Group], policy: Policy, unfolded: Unfolded, last_seq: int, newest_user: int
 ) -> int:
     """The last turn to fold, or 0 if there is none. `groups` may be only the start of a backlog."""
     # The last group always stays: it is pending, or unseen by the model, or read only in part.
     taken = sum(members[-1].seq <= last_seq - policy.keep for members in groups[:-1])
-    if under_pressure:
+    if unfolded.is_too_large(policy):
         # Down to half the threshold, so that the next turn does not trigger another fold.
         sizes = [sum(turn.tokens for turn in members if not turn.pinned) for members in groups]
         remaining = list(accumulate(reversed(sizes)))[::-1]

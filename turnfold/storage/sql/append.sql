@@ -1,0 +1,148 @@
+-- turnfold.append, for services in other languages. It follows turnfold.messages rule by rule.
+
+CREATE FUNCTION turnfold.check_limit(name text, size bigint, usual bigint) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    most constant bigint := coalesce(nullif(current_setting('turnfold.' || name, true), '')::bigint, usual);
+BEGIN
+    IF size > most THEN
+        RAISE '% is over the limit of % (turnfold.%). Nothing was stored.', size, most, name USING ERRCODE = 'TF004';
+    END IF;
+END $$;
+
+-- A copy to look into. It lacks the escapes that jsonb refuses: NUL and surrogates.
+CREATE FUNCTION turnfold.inspect(message text) RETURNS jsonb
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN strpos(message, E'\\u') = 0 THEN message
+        ELSE regexp_replace(message, E'\\\\u(?=0000|[dD][89a-fA-F])', E'\\\\ufffd', 'g') END::jsonb
+$$;
+
+-- Only for the token threshold: readers and workers count these turns exactly.
+CREATE FUNCTION turnfold.estimate_tokens(message jsonb) RETURNS integer
+LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE
+    part record;
+    sample text;
+    pieces bigint;
+    total bigint := 4;
+BEGIN
+    FOR part IN
+        WITH RECURSIVE parts (name, value, price) AS (
+            SELECT '', jsonb_build_array(message - 'role'), 0
+            UNION ALL
+            SELECT child.*, CASE
+                WHEN child.value ->> 'type' IN ('image', 'image_url', 'input_image', 'computer_screenshot')
+                    OR (child.value ->> 'type' = 'image_generation_call' AND child.value ->> 'result' <> '') THEN 1600
+                WHEN child.value ->> 'type' IN ('audio', 'input_audio', 'output_audio') THEN 1500
+                WHEN child.value ->> 'type' IN ('file', 'input_file', 'document')
+                    AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content') THEN 3000
+                ELSE 0 END
+            FROM parts, LATERAL (
+                SELECT CASE WHEN key = 'data' AND parts.value ->> 'type' = 'redacted_thinking' THEN 'signature' ELSE key END, value
+                FROM jsonb_each(CASE jsonb_typeof(parts.value) WHEN 'object' THEN parts.value END)
+                UNION ALL
+                SELECT '', value FROM jsonb_array_elements(CASE jsonb_typeof(parts.value) WHEN 'array' THEN parts.value END)
+            ) child WHERE parts.price = 0
+        )
+        SELECT name, price, CASE WHEN price = 0 THEN value #>> '{}' END AS text FROM parts
+        WHERE price > 0 OR jsonb_typeof(value) IN ('string', 'number', 'boolean')
+    LOOP
+        IF part.price > 0 THEN
+            total := total + part.price;
+        ELSIF part.name IN ('signature', 'encrypted_content') THEN
+            total := total + length(part.text) / 5;
+        ELSIF part.text <> '' THEN
+            -- Each piece that a tokenizer would roughly take as one becomes one character.
+            sample := left(part.text, 2000) || substr(part.text, greatest(2001, length(part.text) / 2), 2000);
+            pieces := length(regexp_replace(
+                sample,
+                E'[ _''-]?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,3}|[0-9]{1,3}| ?[!-/:-@[-`{-~]{1,3}|\\s{1,16}| ?[\\u00a1-\\u07ff]{1,2}',
+                'x', 'g'
+            )) - (octet_length(sample) - length(sample)) / 8;
+            total := total + pieces * length(part.text) / length(sample)
+                + CASE WHEN part.name IN ('content', 'text') OR part.text = 'text' THEN 0 ELSE 3 END;
+        END IF;
+    END LOOP;
+    RETURN least(total, 2147483647);
+END $$;
+
+CREATE FUNCTION turnfold.append(
+    conversation_id text, messages json,
+    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    max_depth constant integer := coalesce(nullif(current_setting('turnfold.max_depth', true), '')::integer, 100);
+    size integer;
+    n integer := 0;
+    raw text;
+    message jsonb;
+    kind text;
+    cause text;
+    roles text[] := '{}';
+    counts integer[] := '{}';
+BEGIN
+    IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' OR key !~ '[^[:space:]]' THEN
+        RAISE 'the conversation id or the key is empty; pass text that names it. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF messages IS NULL THEN
+        RAISE 'messages is null; pass a JSON object, or an array of them. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF extract(year FROM at) NOT BETWEEN 2 AND 9998 THEN
+        RAISE 'at is not a time in the years 2 to 9998. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF json_typeof(messages) <> 'array' THEN
+        messages := json_build_array(messages);
+    END IF;
+    size := json_array_length(messages);
+    PERFORM turnfold.check_limit('max_id_length', greatest(length(conversation_id), length(key)), 256),
+        turnfold.check_limit('max_batch_messages', size, 10000),
+        turnfold.check_limit('max_batch_bytes', octet_length(messages::text), 268435456);
+
+    BEGIN
+        FOR raw IN SELECT m::text FROM json_array_elements(messages) m LOOP
+            n := n + 1;
+            PERFORM turnfold.check_limit('max_message_bytes', octet_length(raw), 67108864);
+            message := turnfold.inspect(raw);
+            kind := CASE WHEN jsonb_typeof(message -> 'type') = 'string' THEN message ->> 'type' ELSE '' END;
+            cause := CASE
+                WHEN jsonb_typeof(message) <> 'object'
+                    THEN format('is a JSON %s; expected an object with a role and content', jsonb_typeof(message))
+                WHEN message ->> 'role' NOT IN ('user', 'assistant', 'system', 'developer', 'tool', 'function')
+                    THEN 'has an unknown role; expected user, assistant, system, developer or tool'
+                WHEN message ->> 'role' IS NULL AND kind IN ('', 'message', 'text', 'human', 'ai')
+                    AND NOT (message ? 'id' AND message - 'id' = '{}')
+                    THEN 'has no role, and no type of a Responses item'
+                WHEN message @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
+                    THEN 'holds a number that is too large'
+                -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
+                WHEN (
+                    SELECT min(quotes) < max(quotes) FROM unnest(ARRAY[raw, message::text]) form,
+                        replace(replace(form, E'\\\\', ''), E'\\"', '') bare,
+                        LATERAL (SELECT octet_length(bare) - octet_length(replace(bare, '"', ''))) q (quotes)
+                ) THEN 'repeats a key'
+            END;
+            IF cause IS NOT NULL THEN
+                RAISE 'message % of % %. Nothing was stored.', n, size, cause USING ERRCODE = 'TF001';
+            END IF;
+            IF message @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', max_depth)::jsonpath THEN
+                RAISE 'message % of % is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.',
+                    n, size, max_depth USING ERRCODE = 'TF004';
+            END IF;
+            roles[n] := CASE
+                WHEN message ->> 'role' = 'user' AND message -> 'content' @> '[{"type": "tool_result"}]' THEN 'tool'
+                WHEN message ->> 'role' IN ('user', 'assistant') THEN message ->> 'role'
+                WHEN message ->> 'role' IN ('system', 'developer') THEN 'system'
+                WHEN message ->> 'role' IS NULL AND kind !~ '_(output|response)$' THEN 'assistant'
+                ELSE 'tool'
+            END;
+            counts[n] := turnfold.estimate_tokens(message);
+        END LOOP;
+    EXCEPTION WHEN numeric_value_out_of_range THEN
+        RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
+    END;
+    RETURN (turnfold.store_turns(
+        conversation_id, messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
+        array_fill(at, ARRAY[size]), key, policy, false
+    )).last_seq;
+END $$;

@@ -1,0 +1,107 @@
+-- Each edit takes the row FOR UPDATE, which also waits out a write to the index, and ends the lease.
+
+-- Removes all that was derived from the turns after `keep_through`.
+CREATE FUNCTION turnfold.forget_after(c turnfold.conversations, keep_through integer) RETURNS turnfold.conversations
+LANGUAGE plpgsql AS $$
+DECLARE
+    head integer;
+BEGIN
+    c.edits := c.edits + 1;
+    PERFORM turnfold.unindex_after(c.id, keep_through);
+    -- Regenerating a reply, the usual case, reaches no summary.
+    IF c.draft_generation IS NOT NULL OR c.generation > 0 OR EXISTS (
+        SELECT FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.number = c.summary AND s.reach > keep_through
+    ) THEN
+        DELETE FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.reach > keep_through;
+        SELECT max(s.number) FILTER (WHERE s.generation = c.generation), max(s.number) FILTER (WHERE s.generation = c.draft_generation)
+        INTO head, c.draft_summary FROM turnfold.summaries s WHERE s.conversation_id = c.id;
+        c.summary := head;
+        DELETE FROM turnfold.facts f WHERE f.conversation_id = c.id
+            AND f.summary > coalesce(CASE f.generation WHEN c.generation THEN head WHEN c.draft_generation THEN c.draft_summary END, 0);
+        UPDATE turnfold.facts f SET replaced_by = NULL, replaced_in = NULL WHERE f.conversation_id = c.id
+            AND f.replaced_in > CASE f.generation WHEN c.generation THEN head ELSE c.draft_summary END;
+    END IF;
+    RETURN turnfold.with_summary(c, c.summary);
+END $$;
+
+CREATE FUNCTION turnfold.rewind(conversation text, to_seq integer, if_last_seq integer, OUT last_seq integer, OUT due boolean)
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    last_seq := coalesce(c.last_seq, 0);
+    due := false;
+    IF if_last_seq <> last_seq THEN
+        RAISE 'the conversation ends at turn %, not %; read it again. Nothing was changed.', last_seq, if_last_seq
+            USING ERRCODE = 'TF005';
+    END IF;
+    IF to_seq >= last_seq THEN
+        RETURN;
+    END IF;
+    c := turnfold.forget_after(c, to_seq);
+    DELETE FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > to_seq;
+    c.last_seq := to_seq;
+    c.leading_turns := least(c.leading_turns, to_seq);
+    c.running_tokens := turnfold.running_tokens(conversation, to_seq);
+    c.requested_seq := CASE WHEN c.requested_seq <= to_seq THEN c.requested_seq END;
+    IF c.last_user_seq > to_seq THEN
+        c.last_user_seq := coalesce((
+            SELECT t.seq FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.role = 'user' ORDER BY t.seq DESC LIMIT 1
+        ), 0);
+    END IF;
+    last_seq := to_seq;
+    due := turnfold.reschedule(c, true);
+END $$;
+
+-- The client builds the blank from the message, so `was` guards against a turn that has been replaced since.
+-- Returns NULL in that case, or else whether a fold is due.
+CREATE FUNCTION turnfold.redact(conversation text, turn integer, was bytea, blank json, blank_tokens integer) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+    had integer;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    UPDATE turnfold.turns t SET message = blank, tokens = blank_tokens, counted = true, redacted = true
+    WHERE t.conversation_id = conversation AND t.seq = turn AND sha256(convert_to(t.message::text, 'UTF8')) = was;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    had := c.summary;
+    c := turnfold.forget_after(c, turn - 1);
+    IF c.summary IS DISTINCT FROM had THEN
+        c.requested_seq := c.last_seq;
+    END IF;
+    RETURN turnfold.reschedule(c, true);
+END $$;
+
+CREATE FUNCTION turnfold.delete_conversation(conversation text, idle_before timestamptz DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+BEGIN
+    DELETE FROM turnfold.conversations c WHERE c.id = conversation AND (idle_before IS NULL OR c.updated_at < idle_before);
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM turnfold.unindex_after(conversation, 0);
+    DELETE FROM turnfold.facts WHERE conversation_id = conversation;
+    DELETE FROM turnfold.summaries WHERE conversation_id = conversation;
+    DELETE FROM turnfold.turns WHERE conversation_id = conversation;
+    RETURN true;
+END $$;
+
+-- Starts a new chain of summaries. Readers keep the old one until the new one has caught up.
+CREATE FUNCTION turnfold.rebuild(conversation text) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation AND summary IS NOT NULL FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    c.edits := c.edits + 1;
+    c.draft_generation := greatest(c.generation, c.draft_generation) + 1;
+    c.draft_summary := NULL;
+    RETURN turnfold.reschedule(c, true);
+END $$;
