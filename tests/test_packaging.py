@@ -19,7 +19,7 @@ def test_the_wheel_holds_every_module_and_sql_file_under_one_name(tmp_path):
     expected = {
         str(path.relative_to(source / "turnfold" if path.is_relative_to(source / "turnfold") else source))
         for path in source.rglob("*")
-        if path.suffix in (".py", ".sql", ".typed")
+        if path.suffix in (".py", ".sql", ".txt", ".typed")
     }
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)

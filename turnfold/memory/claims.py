@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnfold.memory.rules import DECISION, DETAIL, PERSONAL, Statement
-from turnfold.memory.sentences import LONGEST, Source
+from turnfold.memory.sentences import Source
 from turnfold.memory.words import plain_words, terms_of
 from turnfold.steps.facts import KINDS, Claim
+from turnfold.text.lists import word_set
+from turnfold.text.sentences import LONGEST
 
 MOST_CLAIMS = 32
 _MATCH = 0.6  # the share of a claim's terms that its sentence must hold
@@ -15,8 +17,7 @@ _CAPITAL = re.compile(r"(?<=\w )[A-ZÀ-Þ]\w+")
 _LABEL = re.compile(r"#?\d{1,9} [^:]{1,80}: ")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 _NUMBER = re.compile(r"\d+")
-# A model reports speech with words that the speaker never used.
-_REPORTING = terms_of(plain_words("user's states stated mentions mentioned wants asked asks named called"))
+_REPORTING = terms_of(word_set("facts", "reporting"))
 
 
 def match_claim(claim: Claim, said: Sequence[tuple[Source, Statement]]) -> list[int]:

@@ -10,9 +10,10 @@ from itertools import chain, zip_longest
 from turnfold.memory.carry import Ledger, ranked, render_facts
 from turnfold.memory.layout import line_of, pack, parse_lines
 from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
-from turnfold.memory.sentences import Source, distinct_spans, sources, split
+from turnfold.memory.sentences import Source, sources
 from turnfold.steps.facts import Fact
 from turnfold.steps.handlers import CompressInput, Compression
+from turnfold.text.sentences import distinct_spans, split
 from turnfold.text.tokens import Counter
 
 HEADING = "[Local extractive summary]"

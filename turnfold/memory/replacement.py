@@ -8,28 +8,22 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from turnfold.memory.rules import PLAIN, Statement, is_exact, specifics
-from turnfold.memory.words import plain_words, terms_of
+from turnfold.memory.words import terms_of
+from turnfold.text.lists import word_set
 
 # Things that a person has one of, so that stating another is itself the evidence.
 _SLOT = re.compile(
     r"\b(?:my|our|the(?! name)) (?:new |current )?((?:\w{1,20} )?(?:name|address|budget|deadline|email)"
     r"|phone number|time ?zone|favou?rite \w{1,20}) (?:is|are) |\b(?:i|we) (?:now )?(live) in "
 )
-_SLOT_WORDS = frozenset(
-    plain_words("name address budget deadline email phone zone timezone favorite favourite live moved")
-)
+_SLOT_WORDS = word_set("facts", "slots")
 _UNSPACED_SLOT = re.compile("我们?的新?(名字|(?:收货)?地址|预算|邮箱|电话)(?:现在)?[是改换]")
 _MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved to ")
 _DENIED = re.compile(r"(?:, not|instead of|rather than|\bfrom) (?:(?:to|in|on|at|the|an?) )?(\w+)")
-_NEGATIONS = frozenset({"not", "no", "never", "cannot", "avoid"})
-_ANY_GOODS = terms_of(["order", "parcel", "package", "delivery", "destination", "address", "item", "box"])
-_LIFT_TERMS = terms_of(["eat", "drink", "include", "answers", "replies", "rule", "earlier"])
-_CUE_TERMS = terms_of(
-    plain_words(
-        "change changed switch move moved update updated new longer anymore correction scratch plan sorry "
-        "meant wrong forget ignore fine allowed free ahead want need decided remember note rather mind"
-    )
-)
+_NEGATIONS = word_set("facts", "negations")
+_ANY_GOODS = terms_of(word_set("facts", "goods"))
+_LIFT_TERMS = terms_of(word_set("facts", "lifting"))
+_CUE_TERMS = terms_of(word_set("facts", "changing"))
 
 
 def may_replace(new: Statement) -> bool:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from turnfold.memory import cues
-from turnfold.memory.sentences import LONGEST, distinct_spans, is_list_item
 from turnfold.memory.words import (
     BREAKS,
     CHAT,
@@ -16,11 +14,14 @@ from turnfold.memory.words import (
     read_words,
     terms_of,
 )
+from turnfold.text.calendar import MONTH_NUMBERS, WEEKDAYS
+from turnfold.text.lists import word_set
+from turnfold.text.sentences import LONGEST, distinct_spans, is_list_item
 
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
 _DIGIT = re.compile(r"\d")
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?"
+_MONTH = f"(?i:{'|'.join(MONTH_NUMBERS)})"
 _DATE = re.compile(rf"\d(?:st|nd|rd|th)?(?: of)? {_MONTH}\b|\b{_MONTH}\.? \d\d?(?!\d)|\d月\d|\d/\d\d?/\d\d")
 _EXACT = re.compile(
     r"""[$€£¥₹]\s?\d|\d\s?[$€£¥₹元块円万]|\d{5}|\d,\d{3}|\d(?:[ ().-]{0,2}\d){6}|\d\d-\d\d-\d|\#\d{3}
@@ -54,11 +55,11 @@ _QUESTION_CLAUSE = re.compile(
     r"|，(?=[^，]{0,60}？)"
 )
 _ASKS_NAME = re.compile(r"(?i)your (?:full |first )?name|call you|who am i (?:speak|talk)|你叫什么|怎么称呼")
-_VERBS, _OWNERS, _POINTERS, _WHEN, _FILLERS, _SECRETS = (
-    frozenset(words.split())
-    for words in (cues.VERBS, cues.OWNERS, cues.POINTERS, cues.WHEN, cues.FILLERS, cues.SECRETS)
+_VERBS, _OWNERS, _POINTERS, _FILLERS, _SECRETS, _LINKS = (
+    word_set("facts", name) for name in ("verbs", "owners", "pointers", "fillers", "secrets", "links")
 )
-_LINKS = frozenset({":", "-", "—", "is", "are", "was", "es", "est", "ist", "e", "lautet", "ends", "to"})
+_WHEN = word_set("facts", "times_and_numbers") | {day + plural for day in WEEKDAYS for plural in ("", "s")}
+_ANNOUNCING = terms_of(word_set("facts", "announcing"))
 _COPULA = re.compile("[:：是は]|改[成为]")
 _NAMED_VALUE = re.compile(r"(?: is|:) [\"'“`]?[A-Z]\w")
 
@@ -127,11 +128,6 @@ def _announces(found: Statement) -> bool:
             found.words
         )
     return "remember" in found.tags and found.terms <= _ANNOUNCING
-
-
-_ANNOUNCING = terms_of(
-    plain_words("remember note keep bear mind important forget record write down later need")
-)
 
 
 def judge(text: str) -> Statement:

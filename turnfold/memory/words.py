@@ -1,47 +1,32 @@
 """A sentence's words, the cues among them, and the terms that carry its topic."""
 
 import re
-import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import product
 
-from turnfold.memory import cues
+from turnfold.text.lists import base_forms, entries, word_set
+from turnfold.text.scripts import CHINESE_JAPANESE
+from turnfold.text.words import normalize, stem
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+UNSPACED_RUN = re.compile(f"[{CHINESE_JAPANESE}]+")
 _WORD = re.compile(r"\w+(?:'\w+)?|[,;:(—–]|-(?= )")
-_ACCENTS = re.compile("[\u0300-\u036f]")
 BREAKS = frozenset(",;:(—–-")
-_OPENERS = frozenset(cues.OPENERS.split()) | BREAKS
-COMMON = frozenset(cues.COMMON.split()) | BREAKS
+_OPENERS = word_set("facts", "openers") | BREAKS
+COMMON = word_set("facts", "common") | BREAKS
 
 _ENDINGS = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would"}
 _SPELLED_OUT = {
     **{
         f"{who}'{short}": (who, full)
-        for who in ("i", "we", "you", "they", "he", "she", "it", "that")
+        for who in word_set("facts", "contracting_pronouns")
         for short, full in _ENDINGS.items()
     },
-    **{
-        f"{who}'s": (who, "is") for who in ("it", "that", "he", "she", "there", "here", "what", "how", "name")
-    },
+    **{f"{who}'s": (who, "is") for who in word_set("facts", "contracting_with_is")},
     **{
         f"{verb}{ending}": (verb, "not")
-        for verb in (
-            "do",
-            "does",
-            "did",
-            "is",
-            "are",
-            "was",
-            "have",
-            "has",
-            "should",
-            "must",
-            "would",
-            "could",
-        )
+        for verb in word_set("facts", "contracting_with_not")
         for ending in ("n't", "nt")
     },
     "can't": ("cannot",),
@@ -52,11 +37,7 @@ _SPELLED_OUT = {
     "pls": ("please",),
     "plz": ("please",),
 }
-_SYNONYMS = {
-    **dict.fromkeys(("send", "sent", "deliver", "delivery", "shipp", "shipment", "mail"), "ship"),
-    **dict.fromkeys(("reply", "repli", "respond", "respons"), "answer"),
-    "allergy": "allergic",
-}
+_SYNONYMS = {stem(word): stem(base) for word, base in base_forms("facts", "synonyms").items()}
 
 
 @dataclass(slots=True)
@@ -66,14 +47,14 @@ class _Node:
     children: dict[str, "_Node"] = field(default_factory=dict)
 
 
-def _phrases(table: dict[str, str]) -> list[tuple[str, str]]:
-    return [(tag, phrase.strip()) for tag, text in table.items() for phrase in text.split(",")]
+def _phrases(file: str) -> list[tuple[str, str]]:
+    return [(tag, phrase.strip()) for tag, text in entries(file).items() for phrase in text.split(",")]
 
 
 def _build_trie() -> dict[str, _Node]:
     root = _Node()
-    for tag, phrase in _phrases(cues.ENGLISH) + _phrases(cues.EUROPEAN):
-        for choice in product(*(word.split("|") for word in _plain(phrase.lstrip("^")).split())):
+    for tag, phrase in _phrases("cues_english") + _phrases("cues_european"):
+        for choice in product(*(word.split("|") for word in normalize(phrase.lstrip("^")).split())):
             node = root
             for word in choice:
                 node = node.children.setdefault(word, _Node())
@@ -81,27 +62,20 @@ def _build_trie() -> dict[str, _Node]:
     return root.children
 
 
-def _plain(text: str) -> str:
-    if text.isascii():
-        return text.lower()
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold().replace("’", "'")))
-
-
 _TRIE = _build_trie()
 CHAT = frozenset(word for word, node in _TRIE.items() if "chat" in node.tags)
 LABELS = frozenset(word for word, node in _TRIE.items() if "label" in node.tags)
-_UNSPACED_TAGS = {_plain(phrase): tag for tag, phrase in _phrases(cues.UNSPACED)}
+_UNSPACED_TAGS = {normalize(phrase): tag for tag, phrase in _phrases("cues_unspaced")}
 _UNSPACED_CUE = re.compile("|".join(sorted(_UNSPACED_TAGS, key=len, reverse=True)))
-# How the names of medical conditions end, so that rare ones need no list.
-_AVERSIONS = ("allergie", "intoleranz", "vertraglichkeit", "phobia", "phobic")
-_CONDITIONS = (*_AVERSIONS, "itis", "osis", "algia", "aemia", "anemia", "syndrome", "disease", "disorder")
+_AVERSIONS = tuple(word_set("facts", "aversion_endings"))
+_CONDITIONS = (*_AVERSIONS, *word_set("facts", "illness_endings"))
 _DOUBTS = {"vague", "chat"}
 _ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self", "you": "you"}
 
 
 def plain_words(text: str) -> list[str]:
     """In lower case, with contractions spelled out. Unspaced scripts give pairs of characters."""
-    plain = _plain(text)
+    plain = normalize(text)
     words = _WORD.findall(plain if plain.isascii() else UNSPACED_RUN.sub(_pairs, plain))
     if _SPELLED_OUT.keys().isdisjoint(words):
         return words
@@ -113,7 +87,7 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
     words = plain_words(text)
     tags: list[str] = []
     if not text.isascii() and UNSPACED_RUN.search(text):
-        tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(_plain(text))]
+        tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(normalize(text))]
     opening, idiom_end, cue_end = True, 0, 0
     for index, word in enumerate(words):
         node = _TRIE.get(word)
@@ -154,16 +128,11 @@ def _pairs(run: re.Match[str]) -> str:
     return f" {' '.join(text[at : at + 2] for at in range(max(len(text) - 1, 1)))} "
 
 
-def terms_of(words: list[str]) -> frozenset[str]:
-    return frozenset(map(stem, set(words) - COMMON))
+def terms_of(words: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(_term, set(words) - COMMON))
 
 
 @lru_cache(maxsize=16384)
-def stem(word: str) -> str:
-    """Crude on purpose: it only has to make "ship", "ships" and "shipping" meet."""
-    if len(word) > 3 and word[-1] in "sgde" and word[0] > "9":
-        for ending in ("'s", "ing", "ed", "es", "s", "e"):
-            if word.endswith(ending) and len(word) - len(ending) >= 3:
-                word = word[: -len(ending)]
-                break
-    return _SYNONYMS.get(word, word)
+def _term(word: str) -> str:
+    term = stem(word.removesuffix("'s"))
+    return _SYNONYMS.get(term, term)

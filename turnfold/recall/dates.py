@@ -4,17 +4,14 @@ import re
 from datetime import date, timedelta
 from typing import NamedTuple
 
-MONTHS = (
-    *("january", "february", "march", "april", "may", "june"),
-    *("july", "august", "september", "october", "november", "december"),
-)
-_NUMBERS = {name: number for number, month in enumerate(MONTHS, 1) for name in (month, month[:3])} | {
-    "sept": 9
-}
-_ALSO_WORDS = frozenset(_NUMBERS) - frozenset(MONTHS) | {"may", "march"}
+from turnfold.text.calendar import MONTH_ABBREVIATIONS, MONTH_NUMBERS
+
+_ALSO_WORDS = frozenset(
+    {*MONTH_ABBREVIATIONS, "may", "march"}
+)  # these need a day, a year or "in" beside them
 _NAMED = re.compile(
     rf"\b(?:(?P<lead>in|during|of|last|since|early|late|mid) |(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?"
-    rf"(?P<month>{'|'.join(_NUMBERS)})\b\.?(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?"
+    rf"(?P<month>{'|'.join(MONTH_NUMBERS)})\b\.?(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?"
     r"(?:,? ?(?P<year>\d{4})\b)?"
 )
 _ISO = re.compile(r"(?<!\d)(\d{4})[-/](\d\d?)(?:[-/](\d\d?))?(?!\d)")
@@ -55,7 +52,7 @@ def periods(text: str, today: date | None = None) -> list[Period]:
     for match in _NAMED.finditer(text):
         day = match["before"] or match["after"]
         if day or match["year"] or match["lead"] or match["month"] not in _ALSO_WORDS:
-            found.append(Period(int(match["year"] or 0), _NUMBERS[match["month"]], int(day or 0)))
+            found.append(Period(int(match["year"] or 0), MONTH_NUMBERS[match["month"]], int(day or 0)))
     if today and _YESTERDAY.search(text):
         found.append(Period(*(today - timedelta(1)).timetuple()[:3]))
     return [period for period in found if 1 <= period.month <= 12 and period.day <= 31][:_MAX_PERIODS]

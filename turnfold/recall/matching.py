@@ -8,7 +8,8 @@ from turnfold.messages.turn import Turn
 from turnfold.recall.postings import MAX_CHARACTERS, Postings
 from turnfold.recall.query import Query
 from turnfold.recall.shortlist import rarity
-from turnfold.recall.terms import fragments, normalize, terms
+from turnfold.recall.terms import fragments, terms
+from turnfold.text.words import normalize
 
 # Low, so that holding all the words counts for more than repeating one, or than being short.
 _K1, _B = 0.6, 0.4

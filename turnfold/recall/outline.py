@@ -15,6 +15,8 @@ from turnfold.messages.text import speaker_name
 from turnfold.messages.turn import Turn
 from turnfold.recall.columns import changes, numbers
 from turnfold.recall.terms import terms
+from turnfold.text.calendar import WEEKDAYS
+from turnfold.text.lists import entries
 
 PAGE_TURNS = 64
 RECORD = struct.Struct(">BBHH")  # size, traits, speaker, day
@@ -36,17 +38,13 @@ class Trait(IntEnum):
     REPORTS = 128  # tells of something that the speaker did
 
 
+# Words are compared as bytes, in which everything but a to z has become a space.
 _SPACES = bytes(code if chr(code).islower() and code < 128 else 32 for code in range(256))
-_SELF = frozenset(b"i my me we our".split())
-_OTHER = frozenset(b"you your".split())
-_TIMED = frozenset(
-    b"yesterday today tomorrow tonight monday tuesday wednesday thursday friday saturday sunday ago recently"
-    b" lately last next since weekend week weeks month months year years".split()
-)
-_RULE = frozenset(b"always never prefer must".split())
+_WORDS = {name: words.encode().split() for name, words in entries("traits").items()}
+_SELF, _OTHER, _RULE = (frozenset(_WORDS[name]) for name in ("self", "other", "rule"))
+_TIMED = frozenset([*_WORDS["timed"], *map(str.encode, WEEKDAYS)])
 _REPORTS = re.compile(
-    rb" (?:i|we)(?: ve| have)? (?:\w+ly |just |also |even )?"
-    rb"(?:\w+ed|went|got|had|took|made|saw|met|did|been|bought|found|won|lost|was|were) "
+    rb" (?:i|we)(?: ve| have)? (?:\w+ly |just |also |even )?(?:\w+ed|%b) " % b"|".join(_WORDS["reports"])
 )
 # A capital inside a sentence, but not the name in a greeting.
 _SPECIFIC = re.compile(r" (?<=[a-z] )(?<!Hey )(?<!Hi )(?<!Hello )(?<!Thanks )(?<!Wow )(?<!Yeah )[A-Z\"“]\w")

@@ -6,8 +6,9 @@ from datetime import date
 
 from turnfold.recall.dates import Period, periods
 from turnfold.recall.postings import key
-from turnfold.recall.terms import normalize, terms
+from turnfold.recall.terms import terms
 from turnfold.recall.topics import asked_topics
+from turnfold.text.words import normalize
 
 MAX_CHARACTERS = 16_000
 MAX_TERMS = 256
