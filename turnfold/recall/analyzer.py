@@ -1,0 +1,18 @@
+"""Names the rules that turn text into an index, so that an index made by other rules can be recognized."""
+
+import zlib
+from functools import cache
+from importlib.metadata import version
+
+from turnfold.text.lists import entries
+
+# Raise this when a change to the code makes `postings.encode` give other bytes for the same turns.
+RULES = 1
+_LISTS = ("calendar", "english", "topics", "traits")
+
+
+@cache
+def analyzer() -> str:
+    """Such as `rules1-stemmer3.1.0-lists0a1b2c3d`. The lists' comments and line breaks do not count."""
+    lists = "\n".join(f"{file} {name}: {words}" for file in _LISTS for name, words in entries(file).items())
+    return f"rules{RULES}-stemmer{version('PyStemmer')}-lists{zlib.crc32(lists.encode()):08x}"
