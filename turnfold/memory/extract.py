@@ -59,7 +59,7 @@ def extract(request: CompressInput) -> Compression:
     worth = _worth(judged)
     covered = {term for index in firm[:16] for term in judged[index].terms}
     boosts = list(map(_boost, quotes, judged))
-    # Earlier sentences have already won once. Taking turns keeps them from shutting out the news.
+    # The last summary's sentences score high, so they alternate with new ones to leave those some room.
     sides = [
         _most_informative([i for i in rest if (i < earlier) == old], judged, boosts, worth, covered)
         for old in (True, False)
@@ -135,7 +135,7 @@ def _most_informative(
     worth: dict[str, float],
     covered: set[str],
 ) -> Iterator[int]:
-    """Greedy weighted coverage. A gain can only fall, so only the best is ever counted again."""
+    """Next, the sentence that adds most worth. What it adds can only fall, so only the best is rescored."""
 
     def loss(index: int) -> float:
         gain = math.fsum(map(worth.__getitem__, judged[index].terms - covered))

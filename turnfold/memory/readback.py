@@ -28,7 +28,7 @@ def split_facts(body: str) -> tuple[str, str, list[Fact]]:
             date = [line]
             continue
         fact, statement = parsed[0], judge(parsed[0].text)
-        # It earned its place once, perhaps on a model's word, which the rules alone would not repeat.
+        # A model may have chosen this fact, so it stays even if the rules give it no weight.
         weight = statement.weight or DETAIL
         if fact.role != "user":
             weight = assistant_weight(statement)

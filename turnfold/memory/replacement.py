@@ -1,6 +1,6 @@
 """Decides whether a statement replaces an earlier one.
 
-A wrong yes hides a true fact, while a wrong no only shows both in order. So every yes needs evidence.
+A wrong replacement hides a true fact, while a missed one only shows both in order. So each needs evidence.
 """
 
 import re
@@ -25,13 +25,19 @@ _ANY_GOODS = terms_of(word_set("facts", "goods"))
 _LIFT_TERMS = terms_of(word_set("facts", "lifting"))
 _CUE_TERMS = terms_of(word_set("facts", "changing"))
 
+# Shares of the earlier statement's terms that the new one must repeat.
+_SAME_TOPIC, _SAME_FOR_EXACT, _SAME_FOR_MOVE = 0.5, 0.4, 0.3
+# The most terms that a new statement may have, to count as a correction and nothing more.
+_BARE_TERMS, _BRIEF_TERMS, _MOVE_TERMS = 2, 5, 6
+_SAME_SLOT = 2  # evidence; more than any share of terms
+
 
 def may_replace(new: Statement) -> bool:
     return "also" not in new.tags and bool(new.tags & {"change", "moved", "hedge"} or _slot(new))
 
 
 def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> list[int]:
-    """The indexes of the one statement that `new` replaces, and its restatements. A model named `hinted`."""
+    """Indexes of the statement that `new` replaces, and of its repeats. `hinted` are a model's guesses."""
     idle = not new.weight and (new.text[-1] in "?？" or new.chatter > 1)
     if idle or new.tags & {"also", "maybe"}:
         return []
@@ -91,13 +97,14 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
         gives_value = _has_value(new) or not _has_value(old)
         same_owner = ("self" in new.tags) == ("self" in old.tags) or "change" in new.tags
         differs = not before <= topic and not topic <= before
-        return 2 * (slot == old_slot and gives_value and same_owner and differs)
+        return _SAME_SLOT * (slot == old_slot and gives_value and same_owner and differs)
     share = shared / len(before)
+    same_topic = share >= _SAME_TOPIC
     if "lift" in new.tags and new.tags & {"change", "hedge"} and topic <= before | _LIFT_TERMS:
         # "You can use tables now" ends a rule, but "you can't use tables anymore" restates it.
         restates = not _NEGATIONS.isdisjoint(old.words) and not _NEGATIONS.isdisjoint(new.words)
         restates &= not {"forget", "ignore", "rule"} & set(new.words)
-        return share if share >= 0.5 and not restates else 0
+        return share if same_topic and not restates else 0
     if old.kind == "name" and new.kind != "name":
         return 0
     if old.kind == "constraint":
@@ -105,7 +112,7 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
             return 0  # "use lists instead of tables" agrees with "never use tables"
         # Two allergies or two rules can hold at once, so only an outright correction ends one.
         corrects = new.kind == "constraint" and "change" in new.tags and not before <= topic - _denied(new)
-        return share if corrects and (share >= 0.5 or (hinted and shared)) else 0
+        return share if corrects and (same_topic or (hinted and shared)) else 0
     if _other_subject(new, old):
         return 0
     denied = bool(_denied(new) & before)
@@ -114,20 +121,19 @@ def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Stat
     if "do" in new.tags & old.tags and not specifics(old) and "instead" in new.words:
         swaps = len(topic - before) == 1  # written without capitals
     differs = bool(topic - before) and (bool(before - topic) or denied)
-    if not differs or (is_exact(old.text) and not (swaps and (share >= 0.4 or len(topic) <= 2 or hinted))):
+    corrects_value = swaps and (share >= _SAME_FOR_EXACT or len(topic) <= _BARE_TERMS or hinted)
+    if not differs or (is_exact(old.text) and not corrects_value):
         return 0
     if "change" in new.tags:
-        brief = len(topic) <= 5 and (swaps or (denied and new.weight > PLAIN))
-        enough = (
-            (share >= 0.5 and shared * 3 >= len(topic))
-            or (shared >= 1 and brief)
-            or (hinted and (shared or swaps))
-        )
+        brief = len(topic) <= _BRIEF_TERMS and (swaps or (denied and new.weight > PLAIN))
+        mostly_repeats = same_topic and shared * 3 >= len(topic)
+        enough = mostly_repeats or (shared and brief) or (hinted and (shared or swaps))
     elif "moved" in new.tags or new.words[0] == "actually" or hinted:
-        enough = (swaps and share >= 0.3 and len(topic) <= 6) or (hinted and share >= 0.5 and new.weight > 0)
+        moves = swaps and share >= _SAME_FOR_MOVE and len(topic) <= _MOVE_TERMS
+        enough = moves or (hinted and same_topic and new.weight > 0)
     else:
         # "Now" is common in talk, so the two must say nearly the same thing.
-        enough = "hedge" in new.tags and swaps and share >= 0.5 and shared >= len(topic) / 2
+        enough = "hedge" in new.tags and swaps and same_topic and shared >= len(topic) / 2
     return share + hinted + denied if enough else 0
 
 

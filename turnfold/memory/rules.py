@@ -20,6 +20,14 @@ from turnfold.text.sentences import LONGEST, distinct_spans, is_list_item
 
 NAME, CONSTRAINT, EXACT, DECISION, PERSONAL, DETAIL, PLAIN = 9, 8, 7, 6, 5, 4, 3
 
+_TERSE_WORDS, _SHORT_WORDS = 12, 16
+_RAMBLING_LENGTHS = (160, 240)  # characters; each one passed costs a point, since it takes others' room
+_CHATTY, _SMALL_TALK = 2, 3  # signs of small talk that put a sentence in doubt, and that rule it out
+_MOST_VAGUE = 3  # words such as "stuff", in a sentence with no strong cue
+_IDLE = frozenset({"maybe", "you"})
+_STRONG_CUES = {"remember", "named", "decision", "must", "prefer", "health", "numbered"}
+_STRONG_CUES |= {"goal", "aim", "taste", "identity", "personal"}
+
 _DIGIT = re.compile(r"\d")
 _MONTH = f"(?i:{'|'.join(MONTH_NUMBERS)})"
 _DATE = re.compile(rf"\d(?:st|nd|rd|th)?(?: of)? {_MONTH}\b|\b{_MONTH}\.? \d\d?(?!\d)|\d月\d|\d/\d\d?/\d\d")
@@ -116,7 +124,11 @@ def _leans_on(found: Statement, before: Statement) -> bool:
     bare = found.kind == "value" and len(found.words) <= 5 and "self" not in found.tags
     if found.words[0] not in _POINTERS and not (bare and len(before.terms) > 1 and not before.chatter):
         return False
-    return before.weight < DETAIL and before.chatter < 2 and len(before.text + found.text) <= LONGEST * 2 // 3
+    return (
+        before.weight < DETAIL
+        and before.chatter < _CHATTY
+        and len(before.text + found.text) <= LONGEST * 2 // 3
+    )
 
 
 def _announces(found: Statement) -> bool:
@@ -133,7 +145,7 @@ def _announces(found: Statement) -> bool:
 def judge(text: str) -> Statement:
     words, found = read_words(text)
     tags, terms = frozenset(found), terms_of(words)
-    chatter = min(found.count("chat"), 2) + 2 * ("idiom" in tags) + ("!" in text or "！" in text)
+    chatter = _chatter(text, found.count("chat")) + _CHATTY * ("idiom" in tags)
     kind, weight = _weigh(text, words, tags, terms, chatter, found.count("vague")) if terms else ("other", 0)
     return Statement(text, words, tags, terms, kind, weight if weight >= PLAIN else 0, chatter)
 
@@ -141,8 +153,12 @@ def judge(text: str) -> Statement:
 def skim(text: str) -> Statement:
     """A quicker `judge` for what the assistant says, where only exact values add weight."""
     words = plain_words(text)
-    chatter = min(len(CHAT.intersection(words)), 2) + ("!" in text or "！" in text)
+    chatter = _chatter(text, len(CHAT.intersection(words)))
     return Statement(text, words, frozenset(), terms_of(words), "other", EXACT * is_exact(text), chatter)
+
+
+def _chatter(text: str, chat_words: int) -> int:
+    return min(chat_words, _CHATTY) + ("!" in text or "！" in text)
 
 
 def is_exact(text: str) -> bool:
@@ -163,8 +179,7 @@ def _weigh(
     text: str, words: list[str], tags: frozenset[str], terms: frozenset[str], chatter: int, vague: int
 ) -> tuple[str, int]:
     exact = is_exact(text)
-    # A sentence that rambles costs the room of several that do not.
-    rambling = (len(text) > 160) + (len(text) > 240)
+    rambling = sum(len(text) > length for length in _RAMBLING_LENGTHS)
     if text[-1] in "?？":
         # "Could you never use tables?" is an instruction. Other questions state nothing but their values.
         polite = words[0] in ("can", "could", "would", "will") and words[1:2] == ["you"]
@@ -180,47 +195,33 @@ def _weigh(
     digits = bool(_DIGIT.search(text))
     verb = not _VERBS.isdisjoint(words) or bool(_COPULA.search(text))
     if exact or ("label" in tags and _labels_value(words, digits, text)):
-        return "value", EXACT - rambling - (chatter > 2)
-    if not tags & _CUED and (chatter > 2 or vague > 3):
+        return "value", EXACT - rambling - (chatter >= _SMALL_TALK)
+    if not tags & _STRONG_CUES and (chatter >= _SMALL_TALK or vague > _MOST_VAGUE):
         return "other", 0
     subject, proper = _subject(words), bool(_PROPER.search(text))
     specific = proper or digits or not _WHEN.isdisjoint(words)
     kind, weight = _by_cue(tags, specific, proper, digits and verb)
     if _is_plain(text, words, tags, terms, subject) or "do" in tags or "wish" in tags:
         # Lasting facts tend to be short and about something of the speaker's. Stories run longer.
-        terse = len(words) <= 12 and not vague and not UNSPACED_RUN.search(text)
+        terse = len(words) <= _TERSE_WORDS and not vague and not UNSPACED_RUN.search(text)
         owned = subject in _OWNERS or (verb and (subject == "the" or (proper and "my" in words)))
         weight = max(weight, min(PLAIN + terse + specific + owned, DECISION))
     if not weight:
         return kind, 0
-    # Emphasis alone is no sign of small talk in a sentence that names something.
-    doubt = chatter - (specific and chatter == 1 and "!" in text)
-    doubt += ("maybe" in tags) + ("you" in tags and kind != "constraint" and "remember" not in tags)
-    doubt += (subject in _POINTERS and not specific) + min(vague - specific, 3) * (vague > 0)
-    # One vague word lowers a short, sober statement, but does not rule it out.
-    floor = (
-        PLAIN if not chatter and vague < 2 and len(terms) > 2 and len(words) <= 16 and not tags & _IDLE else 0
+    only_emphatic = specific and chatter == 1 and "!" in text
+    doubts = (
+        0 if only_emphatic else chatter,
+        chatter >= _CHATTY,
+        "maybe" in tags,
+        "you" in tags and kind != "constraint" and "remember" not in tags,
+        subject in _POINTERS and not specific,
+        min(max(vague - specific, 0), _MOST_VAGUE),
+        rambling,
     )
-    return kind, max(min(weight + ("aside" in tags), EXACT) - doubt - (chatter > 1) - rambling, floor)
-
-
-_IDLE = frozenset({"maybe", "you"})
-_CUED = frozenset(
-    {
-        "remember",
-        "named",
-        "decision",
-        "must",
-        "prefer",
-        "health",
-        "numbered",
-        "goal",
-        "aim",
-        "taste",
-        "identity",
-        "personal",
-    }
-)
+    # Doubts lower a short, sober statement, but do not rule it out.
+    sober = not chatter and vague <= 1 and not tags & _IDLE
+    floor = PLAIN if sober and len(terms) > 2 and len(words) <= _SHORT_WORDS else 0
+    return kind, max(min(weight + ("aside" in tags), EXACT) - sum(doubts), floor)
 
 
 def _by_cue(tags: frozenset[str], specific: bool, proper: bool, figure: bool) -> tuple[str, int]:

@@ -74,7 +74,7 @@ _ANYWHERE = {"i": "self", "we": "self", "my": "self", "our": "self", "me": "self
 
 
 def plain_words(text: str) -> list[str]:
-    """In lower case, with contractions spelled out. Unspaced scripts give pairs of characters."""
+    """In lower case, with contractions spelled out. Chinese and Japanese give pairs of characters."""
     plain = normalize(text)
     words = _WORD.findall(plain if plain.isascii() else UNSPACED_RUN.sub(_pairs, plain))
     if _SPELLED_OUT.keys().isdisjoint(words):
