@@ -81,7 +81,7 @@ def test_columns_add_up_as_plain_arithmetic_does(rows, weight):
     first, second = map(bytes, zip(*rows, strict=True))
     sums = weighted_sum([(first, 3), (second, weight)])
     assert len({total - 1024 * (3 * a + weight * b) for total, (a, b) in zip(sums, rows, strict=True)}) == 1
-    assert changes(first, second) == [at for at in range(1, len(rows)) if rows[at] != rows[at - 1]]
+    assert changes(rows) == [at for at in range(1, len(rows)) if rows[at] != rows[at - 1]]
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=80))

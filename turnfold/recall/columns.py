@@ -1,13 +1,12 @@
-"""Arithmetic on columns of one byte a turn, done inside `bytes` and `int` operations and not in a loop."""
+"""Columns of one byte a turn, in which ranking keeps its signals."""
 
-import re
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import and_, ne
 from sys import byteorder
 
 Column = bytes | bytearray
-
-_NONZERO = re.compile(b"[^\0]")
 
 
 def byte(share: float) -> bytes:
@@ -15,7 +14,7 @@ def byte(share: float) -> bytes:
 
 
 def masked(column: Column, mask: Column) -> bytes:
-    return (int.from_bytes(column) & int.from_bytes(mask)).to_bytes(len(column))
+    return bytes(map(and_, column, mask))
 
 
 def numbers(code: str, data: bytes) -> "array[int]":
@@ -26,20 +25,18 @@ def numbers(code: str, data: bytes) -> "array[int]":
     return values
 
 
-def changes(*columns: Column) -> list[int]:
-    """The places where any of the columns differs from the place before."""
-    different = 0
-    for column in columns:
-        value = int.from_bytes(column)
-        different |= value ^ (value >> 8)
-    return [found.start() for found in _NONZERO.finditer(different.to_bytes(len(columns[0])), 1)]
+def changes(values: Sequence[object]) -> list[int]:
+    """The places whose value differs from the one before."""
+    return list(compress(count(1), map(ne, values, values[1:])))
 
 
 def weighted_sum(columns: Sequence[tuple[Column, float]]) -> list[int]:
-    """Adds whole columns at once, as the 32-bit digits of one long integer."""
+    """Each place's weighted sum, times 1,024 and plus a constant that keeps it positive."""
+    # Each column becomes one long integer with 32 bits a place, so one multiplication weighs all of it.
+    # With a loop over the places, ranking 2,000 turns takes 2 ms instead of 1.
     size = len(columns[0][0])
     digits = bytearray(4 * size)
-    total = int.from_bytes(b"\x20\0\0\0" * size)  # keeps every digit positive
+    total = int.from_bytes(b"\x20\0\0\0" * size)
     for column, weight in columns:
         digits[3::4] = column
         total += int.from_bytes(digits) * round(weight * 1024)

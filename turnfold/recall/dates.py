@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from turnfold.text.calendar import MONTH_ABBREVIATIONS, MONTH_NUMBERS
 
-_ALSO_WORDS = frozenset(
-    {*MONTH_ABBREVIATIONS, "may", "march"}
-)  # these need a day, a year or "in" beside them
+# These name a month only beside a day, a year or a word such as "in".
+_ALSO_WORDS = frozenset({*MONTH_ABBREVIATIONS, "may", "march"})
 _NAMED = re.compile(
     rf"\b(?:(?P<lead>in|during|of|last|since|early|late|mid) |(?P<before>\d\d?)(?:st|nd|rd|th)? (?:of )?)?"
     rf"(?P<month>{'|'.join(MONTH_NUMBERS)})\b\.?(?: (?P<after>\d\d?)(?:st|nd|rd|th)?\b)?"

@@ -114,7 +114,7 @@ class Outline:
 
     def __init__(self, pages: Sequence[int], records: bytes) -> None:
         self.pages = pages
-        self.sizes, self.traits, *self._halves = (records[at :: RECORD.size] for at in range(RECORD.size))
+        self.sizes, self.traits = records[:: RECORD.size], records[1 :: RECORD.size]
         self.days = numbers("H", records)[2::3]
         self._speakers = numbers("H", records)[1::3]
 
@@ -129,12 +129,11 @@ class Outline:
         return self.pages[place // PAGE_TURNS] * PAGE_TURNS + place % PAGE_TURNS + 1
 
     def speakers(self) -> set[int]:
-        named = any(half.strip(b"\0") for half in self._halves[:2])
-        return set(self._speakers) if named else set()
+        return set(self._speakers) if any(self._speakers) else set()
 
     def spoken_by(self, speakers: Collection[int]) -> bytes:
         return bytes(map(speakers.__contains__, self._speakers))
 
     def day_spans(self) -> list[tuple[int, int]]:
         """Where each stretch of turns of one day starts and ends."""
-        return list(pairwise([0, *changes(*self._halves[2:]), len(self)]))
+        return list(pairwise([0, *changes(self.days), len(self)]))

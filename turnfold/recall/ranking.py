@@ -17,7 +17,7 @@ MAX_WORDS = 32  # the rarest of a query
 _SEEDS = 100  # the best matches, which lift the turns around them
 _SURE, _SURE_MATCH, _SURE_ROOM = 5, 0.75, 0.25  # how many, how near the best, in what share of the room
 _B = 0.5  # BM25: how much a turn's length discounts its matches
-_NAME_WEIGHT = 0.1  # a speaker's name is mostly said to them, not by them
+_NAME_WEIGHT = 0.1  # a name mostly stands in the other speaker's turns, so it says little as a word
 
 _ROOT = b"".join(byte(math.sqrt(value / 255)) for value in range(256))
 _WEAK = b"\xff" * 51 + bytes(205)  # under a fifth of the best match
@@ -128,15 +128,13 @@ class Ranking:
 
     def _presence(
         self, terms: Mapping[int, float], before: int, after: int, unit: float
-    ) -> tuple[bytes, float]:
+    ) -> tuple[Column, float]:
         """Adds each term's weight, in `unit`s, to the turns that hold it and to those around them."""
-        size, whole, total = len(self.outline), sum(terms.values()), 0
+        size, whole = len(self.outline), sum(terms.values())
+        column = bytearray(before + size + after)  # with a margin, so that the ends need no check
         for term, weight in terms.items():
-            marks = bytearray(size + before)
-            for posting in self.postings[term].found:
-                marks[(posting >> 2) - 1] = 1
-            near = here = int.from_bytes(marks)
-            for step in range(1, before + after + 1):
-                near |= here >> 8 * step
-            total += near * int(255 * weight / whole)
-        return total.to_bytes(size + before)[before:], min(whole / unit, 8)
+            share = int(255 * weight / whole)
+            places = [(posting >> 2) - 1 for posting in self.postings[term].found]
+            for place in {place + step for step in range(before + after + 1) for place in places}:
+                column[place] += share
+        return column[before : before + size], min(whole / unit, 8)

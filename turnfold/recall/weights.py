@@ -17,7 +17,7 @@ WEIGHTS = {
     "coverage": 1.4,  # how much of the query this turn and its neighbours hold together
     "passage": 1.2,  # the best match within a few turns
     "day": 1.6,  # the best match that day
-    "opening": 0.5,  # news comes early in the day
+    "opening": 0.5,  # the turn is among the day's first, where people tell their news
     "topic": 0.4,  # shares a topic with the query
     "stand_in": 1.8,  # names a member of the kind that the query asks for, in place of its words
     "speaker": 2.4,  # the query names who spoke
