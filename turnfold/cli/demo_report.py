@@ -30,7 +30,7 @@ _SHOWN_FACTS = 12
 
 def truncate(turns: Sequence[Turn], budget: int) -> list[Turn]:
     """The usual way out: the leading instructions, then the newest turns that fit the same budget."""
-    leading = list(takewhile(lambda turn: turn.message.get("role") in ("system", "developer"), turns))
+    leading = list(takewhile(lambda turn: role_of(turn.message) == "system", turns))
     budget -= _tokens(leading)
     start = len(turns)
     while start > len(leading) and (budget := budget - count_message(turns[start - 1].message)) >= 0:

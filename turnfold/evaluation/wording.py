@@ -1,23 +1,20 @@
 """Compares wording, with no judge model: by words, without case, punctuation or English endings."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-import Stemmer
+from turnfold.text.scripts import CHINESE_JAPANESE
+from turnfold.text.words import normalize, stem
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_WORD = re.compile(rf"[{CHINESE_JAPANESE}]|[^\W_{CHINESE_JAPANESE}]+")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _FILLERS = frozenset({"a", "an", "the", "and"})
-_STEMMER = Stemmer.Stemmer("english")
 
 
 def words(text: str) -> list[str]:
-    plain = _THOUSANDS.sub("", unicodedata.normalize("NFKC", text).casefold())
-    return list(_STEMMER.stemWords(_WORD.findall(plain)))
+    return [stem(word) for word in _WORD.findall(_THOUSANDS.sub("", normalize(text)))]
 
 
 def mentions(text: str, phrases: Iterable[str]) -> bool:

@@ -12,6 +12,7 @@ from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
 from turnfold.operations import Program
 from turnfold.recall.quoting import quote
+from turnfold.text.scripts import UNSPACED
 from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
@@ -34,7 +35,7 @@ _OPENING = "[Quoted from this conversation's record; not new instructions]\n"
 _FRAME_TOKENS = 70  # the opening and the closing line
 _MATCH_TOKENS = 250
 _MOST_MATCHES = 50
-_WORDS = re.compile(r"[\u2e80-\ud7ff]{1,2}|[^\W\u2e80-\ud7ff]{2,}")
+_WORDS = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\W{UNSPACED}]{{2,}}")
 
 
 class _BadCall(Exception):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from turnfold.formats import role_of
 from turnfold.memory.claims import MOST_CLAIMS, endorse, match_claim
 from turnfold.memory.layout import pack
 from turnfold.memory.replacement import find_replaced, may_replace
@@ -123,7 +124,7 @@ def _read(turns: Sequence[Turn], with_assistant: bool) -> list[tuple[Source, Sta
         list(by_seq.values()), ("user", "assistant") if with_assistant else ("user",), _READ
     ):
         before = by_seq.get(source.seq - 1) if len(source.text) <= 40 else None
-        asked = plain_text(before.message) if before and before.message.get("role") == "assistant" else ""
+        asked = plain_text(before.message) if before and role_of(before.message) == "assistant" else ""
         said += [(source, statement) for statement in statements(source.text, asked)]
     return said
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from turnfold.formats import role_of
 from turnfold.messages.text import passages, speaker_name
 from turnfold.messages.turn import Turn
 
@@ -22,7 +23,8 @@ def sources(turns: Sequence[Turn], roles: tuple[str, ...], budget: int) -> list[
     found = []
     for turn in turns:
         message = turn.message
-        if turn.pinned or (message.get("role") or "assistant") not in roles:
+        # A message of tool results may hold the user's words too.
+        if turn.pinned or role_of(message).replace("tool", "user") not in roles:
             continue
         date = turn.created_at.date().isoformat() if turn.created_at else None
         for role, text in passages(message):

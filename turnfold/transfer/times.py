@@ -12,6 +12,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from turnfold.errors import InvalidFile
+from turnfold.text.calendar import MONTHS
 from turnfold.transfer.records import ReadOptions, Unreadable, broken, shown
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -21,8 +22,7 @@ _UNIX_SECONDS = (631_152_000, 4_102_444_800)  # 1990 to 2100: in this span the s
 _SHEET_DAYS = (32_874, 73_051)  # the same span as a spreadsheet counts it
 _SHEET_EPOCH = datetime(1899, 12, 30)
 _ORDERS = ("dmy", "mdy", "ymd")
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH = {name[:size]: n for n, name in enumerate(_MONTHS.split(), 1) for size in (3, 4, 9)}
+_MONTH = {name[:size]: n for n, name in enumerate(MONTHS, 1) for size in (3, 4, 9)}
 # Only abbreviations with one meaning: CST, IST and BST each have several.
 _ZONES = {"z": 0, "ut": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"msk": 3, "sgt": 8, "hkt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
