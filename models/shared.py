@@ -1,4 +1,4 @@
-"""What the pool of workers shares."""
+"""What the workers share."""
 
 import sqlalchemy as sa
 

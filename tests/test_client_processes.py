@@ -185,6 +185,31 @@ print(json.dumps(list(sys.modules)))
     assert not {"openai", "celery", "kombu", "sqlalchemy", "alembic", "rich", "numpy"}.intersection(loaded)
 
 
+def test_neither_client_loads_sqlalchemy(database_url):
+    code = f"""
+import asyncio, sys
+import turnfold
+
+def calls(tf):
+    yield tf.set_policy(turnfold.Policy("short", threshold=4, keep=2))
+    yield tf.append("c", [{{"role": "user", "content": "Hello there."}}] * 9, policy="short")
+    yield tf.context("c", max_tokens=100, query="hello")
+    yield tf.history("c")
+    yield tf.search("c", "hello")
+
+async def awaited():
+    async with turnfold.AsyncTurnfold({database_url!r}) as tf:
+        for call in calls(tf):
+            await call
+
+with turnfold.Turnfold({database_url!r}) as tf:
+    list(calls(tf))
+asyncio.run(awaited())
+assert "sqlalchemy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_the_worker_app_leaves_a_hosts_celery_app_alone():
     code = """
 import celery

@@ -75,8 +75,8 @@ class _PoolGauges(Collector):
             ("conversations_due", "Conversations with a fold due or running.", load.due),
             ("conversations_parked", "Conversations that keep failing.", load.parked),
             ("folds_running", "Leases held in the whole pool.", load.running),
-            ("oldest_wait_seconds", "How long the oldest due fold has waited.", load.oldest_wait),
-            ("provider_failing", "1 while the pool backs off from the provider.", load.backing_off),
+            ("oldest_wait_seconds", "How long the oldest due fold has waited.", load.oldest_wait_seconds),
+            ("provider_failing", "1 while the pool backs off from the provider.", load.provider_failing),
         ):
             yield GaugeMetricFamily(f"turnfold_{name}", about, value=value)
 

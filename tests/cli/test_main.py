@@ -13,7 +13,7 @@ from turnfold.cli.terminal import console, inert
 
 BASE_INSTALL = """
 import sys
-for name in "alembic celery flower kombu openai prometheus_client rattler rich sqlalchemy".split():
+for name in "alembic celery flower kombu openai prometheus_client rattler rich".split():
     sys.modules[name] = None
 from turnfold.cli.main import main
 main()

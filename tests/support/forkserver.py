@@ -19,7 +19,7 @@ PRELOADED = """
     celery.apps.worker celery.app.amqp celery.app.control celery.bin.celery celery.concurrency.thread
     celery.events.dispatcher celery.worker.autoscale celery.worker.components celery.worker.consumer
     celery.worker.strategy kombu.transport.redis openai openai.resources.chat prometheus_client psycopg
-    dotenv
+    dotenv sqlalchemy.dialects.postgresql
 """.split()  # noqa: SIM905
 
 

@@ -1,10 +1,9 @@
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 
 import click
-import psycopg
 from rich.console import Console
 
 from turnfold.cli import demo_report as report
@@ -19,6 +18,7 @@ from turnfold.messages.turn import Turn
 from turnfold.migrations import migrate
 from turnfold.settings import Settings
 from turnfold.stack import Postgres, Redis, scratch_folder
+from turnfold.storage.database import Database
 from turnfold.transfer.read import open_file
 from turnfold.transfer.records import ReadOptions
 
@@ -99,8 +99,8 @@ def _stack(settings: Settings, out: Console) -> Iterator[tuple[Turnfold, Folds]]
         worker.start()
         out.print("Started Postgres, Redis and a Celery worker on loopback.", style="dim")
         tf = stack.enter_context(Turnfold(postgres.url, redis.url))
-        connection = stack.enter_context(psycopg.connect(postgres.url, autocommit=True))
-        yield tf, Folds(connection, CONVERSATION, worker, out)
+        database = stack.enter_context(closing(Database(tf.settings)))
+        yield tf, Folds(database, CONVERSATION, worker, out)
 
 
 def _read(path: Path, options: ReadOptions, wanted: str | None, limit: int) -> tuple[str, int, list[Turn]]:

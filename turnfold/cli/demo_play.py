@@ -3,9 +3,8 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-import psycopg
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -17,33 +16,10 @@ from turnfold.errors import TurnfoldError
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.stack import StackError, Worker
+from turnfold.storage import playback
+from turnfold.storage.database import Database
 
 _GIVE_UP_AFTER = 4  # failed attempts in a row
-_FOLDS = """
-SELECT number, first_seq, last_seq, tokens, step, calls, prompt_tokens, completion_tokens, seconds
-FROM turnfold.summaries WHERE conversation_id = %s AND number > %s ORDER BY number
-"""
-_STATE = """
-SELECT c.due_at IS NOT NULL, c.failed_at, coalesce(c.error, p.error),
-    c.parked OR 'setup' IN (c.error_kind, p.error_kind) OR p.paused_until > now()
-FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
-"""
-_FACTS = """
-SELECT s.facts FROM turnfold.conversations c
-JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary WHERE c.id = %s
-"""
-
-
-class Fold(NamedTuple):
-    number: int
-    first_seq: int
-    last_seq: int
-    tokens: int
-    step: str
-    calls: int
-    prompt_tokens: int
-    completion_tokens: int
-    seconds: float
 
 
 @dataclass
@@ -55,10 +31,10 @@ class Timings:
 class Folds:
     """Watches one conversation in Postgres."""
 
-    def __init__(self, connection: psycopg.Connection[Any], id: str, worker: Worker, out: Console) -> None:
+    def __init__(self, database: Database, id: str, worker: Worker, out: Console) -> None:
         self.id = id
-        self.seen: list[Fold] = []
-        self._connection = connection
+        self.seen: list[Any] = []
+        self._database = database
         self._worker = worker
         self._out = out
         self._failures: set[object] = set()
@@ -66,8 +42,10 @@ class Folds:
     def show_news(self, at_turn: int) -> bool:
         """Prints new folds and failures, and gives whether a fold is still due."""
         # The state first: once it says that nothing is due, the last fold is sure to be read below.
-        due, failed_at, error, hopeless = self._rows(_STATE)[0]
-        for fold in map(Fold._make, self._rows(_FOLDS, self.seen[-1].number if self.seen else 0)):
+        state = self._database.run(playback.progress(self.id))
+        for fold in self._database.run(
+            playback.folds_after(self.id, self.seen[-1].number if self.seen else 0)
+        ):
             self.seen.append(fold)
             self._failures.clear()
             self._line(
@@ -76,25 +54,23 @@ class Folds:
                 f"turns {fold.first_seq}-{fold.last_seq} by {inert(fold.step)} "
                 f"in {fold.seconds * 1000:,.0f} ms; summary + facts = {fold.tokens} tokens",
             )
-        if due and error and failed_at not in self._failures:
-            self._failures.add(failed_at)
+        error = state.error if state.due else None
+        if error and state.failed_at not in self._failures:
+            self._failures.add(state.failed_at)
             self._line(at_turn, ("not stored", "bold yellow"), inert(error))
-        if due and error and (hopeless or len(self._failures) >= _GIVE_UP_AFTER):
+        if error and (state.parked or state.model_unusable or len(self._failures) >= _GIVE_UP_AFTER):
             raise TurnfoldError(
                 f"The demo gave up on the model: {error} To run without one, set TURNFOLD_MODEL=local."
             )
         if not self._worker.running:
             raise StackError(f"The worker exited. Its log ends:\n{self._worker.log[-1500:]}")
-        return bool(due)
+        return bool(state.due)
 
     def show_planted(self, fact: Planted, turn: Turn) -> None:
         self._line(turn.seq, (fact.label.lower(), "bold cyan"), plain_text(turn.message))
 
     def carried_facts(self) -> list[dict[str, Any]]:
-        return [fact for (facts,) in self._rows(_FACTS) for fact in facts]
-
-    def _rows(self, query: str, *more: object) -> list[Any]:
-        return self._connection.execute(query, (self.id, *more)).fetchall()
+        return self._database.run(playback.carried_facts(self.id))
 
     def _line(self, at_turn: int, label: tuple[str, str], text: str) -> None:
         row = Table.grid(Column(width=10), Column(width=12), Column(overflow="fold"))

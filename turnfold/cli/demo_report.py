@@ -12,7 +12,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from turnfold.cli.demo_play import Fold, Timings
+from turnfold.cli.demo_play import Timings
 from turnfold.cli.demo_sample import Planted
 from turnfold.cli.terminal import inert
 from turnfold.context import Context
@@ -123,7 +123,7 @@ def figures(
     context: Context,
     truncated: Sequence[Turn],
     timings: Timings,
-    folds: Sequence[Fold],
+    folds: Sequence[Any],
 ) -> None:
     heading(out, "Measured in this run")
     whole = _tokens(turns)

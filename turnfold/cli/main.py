@@ -26,7 +26,7 @@ COMMANDS = {
     "eval": "Measure what compaction keeps of your conversations.",
     "doctor": "Check the settings, the servers and the model.",
 }
-_WORKER_PACKAGES = ("alembic", "celery", "kombu", "openai", "prometheus_client", "rich", "sqlalchemy")
+_WORKER_PACKAGES = ("alembic", "celery", "kombu", "openai", "prometheus_client", "rich")
 _EXTRA_OF = {**dict.fromkeys(_WORKER_PACKAGES, "worker"), "flower": "flower", "rattler": "embedded"}
 
 

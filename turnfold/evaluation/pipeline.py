@@ -12,15 +12,10 @@ from turnfold.migrations import migrate
 from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.stack import Postgres, Redis, Worker, free_port, scratch_folder
+from turnfold.storage import playback
 from turnfold.storage.database import Database
-from turnfold.storage.statement import fetch
 
 POLICY = "turnfold-eval"
-
-_IN_USE = f"""
-SELECT EXISTS (SELECT FROM turnfold.conversations WHERE policy <> '{POLICY}')
-    OR EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
-"""
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,7 @@ def pipeline(settings: Settings, policy: Policy, database_url: str | None = None
 
 def _refuse_one_in_use(database: Database) -> None:
     """Our worker would fold its conversations with the model under test, and its workers would fold ours."""
-    [(migrated,)] = database.run(fetch("SELECT to_regclass('turnfold.conversations') IS NOT NULL"))
-    if migrated and database.run(fetch(_IN_USE))[0][0]:
+    if database.run(playback.is_in_use(POLICY)):
         raise InvalidSettings(
             "that database holds conversations or has a running worker, and was left as it is. "
             "Name an empty one, or leave out --database-url to use an embedded Postgres."
@@ -69,6 +63,6 @@ def _refuse_one_in_use(database: Database) -> None:
 
 
 def _clear(tf: Turnfold, database: Database, worker: str) -> None:
-    for (id,) in database.run(fetch("SELECT id FROM turnfold.conversations WHERE policy = %s", (POLICY,))):
+    for id in database.run(playback.following(POLICY)):
         tf.delete(id)
-    database.run(fetch("DELETE FROM turnfold.workers WHERE starts_with(name, %s) RETURNING name", (worker,)))
+    database.run(playback.forget_workers(worker))

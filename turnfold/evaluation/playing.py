@@ -8,20 +8,11 @@ from dataclasses import dataclass, field
 from turnfold.errors import TurnfoldError
 from turnfold.evaluation.pipeline import POLICY, Pipeline
 from turnfold.evaluation.samples import Sample
-from turnfold.storage.statement import fetch
+from turnfold.storage import playback
 
 _POLL_SECONDS = 0.004
 _SLOW_POLL_SECONDS = 0.1
 _FAILURES_AT_START = 3  # of a model that has never answered
-
-_STATE = """
-SELECT c.due_at IS NOT NULL, c.parked, c.failed_at, coalesce(c.error_kind, p.error_kind),
-    coalesce(c.error, p.error)
-FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
-"""
-_TOTALS = """
-SELECT last_summary, calls, prompt_tokens, completion_tokens FROM turnfold.conversations WHERE id = %s
-"""
 
 
 class EvaluationStopped(TurnfoldError):
@@ -85,17 +76,17 @@ class Player:
     def _fold(self, sample: Sample, played: Played) -> Iterator[bool]:
         deadline, seen, was_due = time.monotonic() + self.fold_seconds, None, False
         while True:
-            [(due, parked, failed_at, kind, error)] = self.pipeline.database.run(fetch(_STATE, (played.id,)))
-            if not due:
+            fold = self.pipeline.database.run(playback.progress(played.id))
+            if not fold.due:
                 self._has_folded |= was_due
                 return
             was_due = True
-            if failed_at != seen and error:
-                seen = failed_at
-                self._failed(sample, kind, error)
-            if parked or time.monotonic() > deadline:
-                state = "was parked" if parked else f"was still due after {self.fold_seconds:g} s"
-                played.stuck = f"a fold {state}. {error or 'Raise --fold-seconds for a slow model.'}"
+            if fold.failed_at != seen and fold.error:
+                seen = fold.failed_at
+                self._failed(sample, fold.error_kind, fold.error)
+            if fold.parked or time.monotonic() > deadline:
+                state = "was parked" if fold.parked else f"was still due after {self.fold_seconds:g} s"
+                played.stuck = f"a fold {state}. {fold.error or 'Raise --fold-seconds for a slow model.'}"
                 return
             yield True
 
@@ -120,5 +111,6 @@ class Player:
             if event["outcome"] in ("failed", "parked") and event["conversation"] in by_id:
                 by_id[event["conversation"]].failures[event["detail"]] += 1
         for each in played:
-            [row] = self.pipeline.database.run(fetch(_TOTALS, (each.id,)))
-            each.folds, each.model_calls, each.prompt_tokens, each.completion_tokens = row
+            spent = self.pipeline.database.run(playback.progress(each.id))
+            each.folds, each.model_calls = spent.last_summary, spent.calls
+            each.prompt_tokens, each.completion_tokens = spent.prompt_tokens, spent.completion_tokens

@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sqlalchemy import Text, bindparam, select
+
+from turnfold.models import conversations
 from turnfold.storage.database import Database
-from turnfold.storage.statement import fetch
+from turnfold.storage.queries import Expression, rows
 
 BATCH_CONVERSATIONS = 200
 BATCH_TURNS = 50_000  # a batch ends with the conversation that passes this
 
-_NEXT = "SELECT id, last_seq FROM turnfold.conversations WHERE id >= %s ORDER BY id LIMIT %s"
+c = conversations.c
+_FIRST, _LAST = bindparam("first", type_=Text), bindparam("last", type_=Text)
+_NEXT = select(c.id, c.last_seq).where(c.id >= _FIRST).order_by(c.id).limit(bindparam("size"))
 
 
 class Batch(NamedTuple):
@@ -19,22 +24,22 @@ class Batch(NamedTuple):
     last: str | None
 
 
-def within(column: str) -> str:
-    """The condition for a statement that has a batch's fields among its parameters."""
-    return f"{column} >= %(first)s AND (%(last)s::text IS NULL OR {column} <= %(last)s)"
+def within(id: Expression) -> Expression:
+    """The condition for a query that is run with a batch's fields among its parameters."""
+    return (id >= _FIRST) & (_LAST.is_(None) | (id <= _LAST))
 
 
 def batches(database: Database, size: int = BATCH_CONVERSATIONS) -> Iterator[Batch]:
     first = ""
     while True:
-        rows = database.run(fetch(_NEXT, (first, size + 1)))
+        found = database.run(rows(_NEXT, first=first, size=size + 1))
         taken = turns = 0
-        while taken < min(size, len(rows)) and turns < BATCH_TURNS:
-            turns += rows[taken][1]
+        while taken < min(size, len(found)) and turns < BATCH_TURNS:
+            turns += found[taken].last_seq
             taken += 1
-        if taken == len(rows):
+        if taken == len(found):
             yield Batch(first, None)
             return
-        last = rows[taken - 1][0]
+        last = found[taken - 1].id
         yield Batch(first, last)
         first = last + "\x01"  # the very next id, since ids compare as bytes and hold no NUL

@@ -1,8 +1,10 @@
 """How to connect, and what the driver's errors mean."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
-from psycopg import Error, ProgrammingError
+from psycopg import Connection, Error, ProgrammingError, connect
 from psycopg.conninfo import conninfo_to_dict
 
 from turnfold import errors
@@ -40,6 +42,16 @@ def connect_options(settings: Settings) -> dict[str, Any]:
         "keepalives_idle": 30,
     }
     return {**defaults, **given, "client_encoding": "utf8"}
+
+
+@contextmanager
+def own_connection(settings: Settings) -> Iterator[Connection[Any]]:
+    """For a command that needs a transaction. One that is left open is rolled back."""
+    try:
+        with closing(connect(**connect_options(settings), autocommit=True, prepare_threshold=None)) as opened:
+            yield opened
+    except Error as error:
+        raise translate(error) from None
 
 
 def translate(error: BaseException) -> errors.TurnfoldError:

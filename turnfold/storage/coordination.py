@@ -1,7 +1,12 @@
 """What workers share through Postgres: the quota, the provider's health, the sweep and heartbeats."""
 
-from typing import NamedTuple
+from datetime import timedelta
+from typing import Any
 
+from sqlalchemy import func, select
+
+from turnfold.models import pool, workers
+from turnfold.storage import queries, requeue, status
 from turnfold.storage.statement import Program, Statement
 
 # Calls that were in flight when the pause began say nothing new, so they do not lengthen it.
@@ -31,9 +36,6 @@ UPDATE turnfold.pool SET
     failures = 0, pauses = 0, probe_until = NULL, error_kind = NULL, error = NULL,
     succeeded_at = greatest(succeeded_at, now() - make_interval(secs => %(seconds)s))
 FROM old WHERE NOT old.straggler RETURNING old.pauses > 0
-"""
-_RESUME = """
-UPDATE turnfold.pool SET paused_until = NULL, probe_until = NULL WHERE error_kind = 'setup' RETURNING id
 """
 _HURRY = """
 UPDATE turnfold.conversations SET retry_at = NULL, sweep_at = now()
@@ -68,21 +70,9 @@ VALUES (%s, %s, %s, %s, now(), now() + make_interval(secs => %s))
 ON CONFLICT (name) DO UPDATE SET model = excluded.model, concurrency = excluded.concurrency,
     calls_per_minute = excluded.calls_per_minute, alive_until = excluded.alive_until
 """
-_BACKLOG = """
-SELECT count(*) FILTER (WHERE NOT parked), count(*) FILTER (WHERE parked),
-    count(*) FILTER (WHERE lease_until > now()),
-    coalesce(date_part('epoch', now() - min(due_at) FILTER (WHERE NOT parked)), 0),
-    (SELECT pauses > 0 FROM turnfold.pool)
-FROM turnfold.conversations WHERE sweep_at IS NOT NULL
-"""
-
-
-class Load(NamedTuple):
-    due: int
-    parked: int
-    running: int
-    oldest_wait: float
-    backing_off: bool
+_END_PROBE = pool.update().where(pool.c.probe_until.is_not(None)).values(probe_until=None)
+_PAUSED = select(func.greatest(pool.c.paused_until, pool.c.probe_until) > func.now())
+_LOAD = status.BACKLOG.add_columns(select(pool.c.pauses > 0).label("provider_failing"))
 
 
 def calls_this_minute() -> Program[int]:
@@ -114,12 +104,11 @@ def note_success(seconds: float, *, probe: bool) -> Program[bool]:
 
 
 def end_probe() -> Program[None]:
-    yield Statement("UPDATE turnfold.pool SET probe_until = NULL WHERE probe_until IS NOT NULL")
+    yield from queries.rows(_END_PROBE)
 
 
 def is_paused() -> Program[bool]:
-    rows = yield Statement("SELECT greatest(paused_until, probe_until) > now() FROM turnfold.pool")
-    return bool(rows[0][0])
+    return bool((yield from queries.scalar(_PAUSED)))
 
 
 def sweep(limit: int, live: int, queued: list[str], again_seconds: float) -> Program[list[str]]:
@@ -128,16 +117,16 @@ def sweep(limit: int, live: int, queued: list[str], again_seconds: float) -> Pro
     return [row[0] for row in rows]
 
 
-def load() -> Program[Load]:
-    rows = yield Statement(_BACKLOG)
-    return Load(*rows[0])
+def load() -> Program[Any]:
+    """The backlog as `turnfold status` gives it, and `provider_failing`."""
+    return queries.one(_LOAD)
 
 
 def join() -> Program[None]:
     """A new worker may bring the fix for a wrong key or model, so it tries at once."""
-    if (yield Statement(_RESUME)):
+    if (yield from requeue.end_setup_pause()):
         yield Statement(_HURRY)
-    yield Statement("DELETE FROM turnfold.workers WHERE alive_until < now() - interval '1 hour'")
+    yield from queries.rows(workers.delete().where(workers.c.alive_until < func.now() - timedelta(hours=1)))
 
 
 def heartbeat(
@@ -147,4 +136,4 @@ def heartbeat(
 
 
 def leave(name: str) -> Program[None]:
-    yield Statement("DELETE FROM turnfold.workers WHERE name = %s", (name,))
+    yield from queries.rows(workers.delete().where(workers.c.name == name))

@@ -1,44 +1,40 @@
 """One conversation's state, for operators. Nothing here takes a lease or writes."""
 
-from turnfold.storage import folds
-from turnfold.storage.statement import Program, Statement
-from turnfold.storage.status import Record, many, one
+from sqlalchemy import case, func, select
 
-_STATE = """
-SELECT policy, last_seq, running_tokens AS history_tokens, updated_at, CASE
-        WHEN lease_until > now() THEN 'running' WHEN parked THEN 'parked'
-        WHEN retry_at > now() THEN 'backing_off'
-        WHEN due_at IS NOT NULL THEN 'due' ELSE 'idle'
-    END AS state,
-    draft_generation IS NOT NULL AS rebuilding, worker, attempts, error_kind, error,
-    calls, prompt_tokens, completion_tokens
-FROM c
-"""
-_FACTS = """
-SELECT f.seq, f.text, f.speaker, f.date, f.kind, f.replaced_by
-FROM turnfold.facts f JOIN c ON f.conversation_id = c.id AND f.generation = c.generation
-ORDER BY f.seq DESC, f.text DESC LIMIT %(facts)s
-"""
-_SUMMARIES = """
-SELECT s.number, s.parent, s.generation, CASE
-        WHEN s.number = c.summary THEN 'current' WHEN s.generation = c.draft_generation THEN 'draft'
-        ELSE 'superseded'
-    END AS state,
-    s.first_seq, s.last_seq, s.through, s.step, s.model, s.prompt_version, s.tokens, s.calls, s.prompt_tokens,
-    s.completion_tokens, s.seconds, s.worker, s.created_at, s.text, s.decision
-FROM turnfold.summaries s JOIN c ON s.conversation_id = c.id
-WHERE s.number = c.summary OR s.number IN (
-    SELECT number FROM turnfold.summaries
-    WHERE conversation_id = c.id ORDER BY number DESC LIMIT %(summaries)s
-) ORDER BY s.number
-"""
-_DETAILS = f"""
-WITH c AS (SELECT * FROM turnfold.conversations WHERE id = %(id)s)
-SELECT {one(_STATE)}, {many(_FACTS)}, {many(_SUMMARIES)},
-    (SELECT count(*) FROM turnfold.facts WHERE conversation_id = c.id AND generation = c.generation),
-    (SELECT count(*) FROM turnfold.summaries WHERE conversation_id = c.id)
-FROM c
-"""
+from turnfold import models
+from turnfold.storage import folds
+from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one
+from turnfold.storage.statement import Program, Statement
+from turnfold.storage.status import LEASED
+
+c, s, f = models.conversations.c, models.summaries.c, models.facts.c
+
+_STATE = select(
+    *c["policy", "last_seq"],
+    c.running_tokens.label("history_tokens"),
+    c.updated_at,
+    case(
+        (LEASED, "running"),
+        (c.parked, "parked"),
+        (c.retry_at > func.now(), "backing_off"),
+        (c.due_at.is_not(None), "due"),
+        else_="idle",
+    ).label("state"),
+    c.draft_generation.is_not(None).label("rebuilding"),
+    *c["worker", "attempts", "error_kind", "error", "calls", "prompt_tokens", "completion_tokens"],
+).where(c.id == ID)
+_FACTS = select(*f["seq", "text", "speaker", "date", "kind", "replaced_by"]).where(
+    c.id == ID, f.conversation_id == ID, f.generation == c.generation
+)
+_SUMMARIES = select(
+    *s["number", "parent", "generation"],
+    case(
+        (s.number == c.summary, "current"), (s.generation == c.draft_generation, "draft"), else_="superseded"
+    ).label("state"),
+    *s["first_seq", "last_seq", "through", "step", "model", "prompt_version", "tokens", "calls"],
+    *s["prompt_tokens", "completion_tokens", "seconds", "worker", "created_at", "text", "decision"],
+).where(c.id == ID, s.conversation_id == ID)
 # What turnfold.claim returns, without the claim.
 _PEEK = """
 SELECT json_build_object(
@@ -59,13 +55,18 @@ SELECT json_build_object(
 
 def details(conversation_id: str, facts: int | None, summaries: int | None) -> Program[Record | None]:
     """The state, with the newest so many facts and summaries, oldest first. A limit of None gives all."""
-    params = {"id": conversation_id, "facts": facts, "summaries": summaries}
-    rows = yield Statement(_DETAILS, params, patient=True)
-    if not rows:
-        return None
-    state, found, chain, fact_count, summary_count = rows[0]
-    counts = {"fact_count": fact_count, "summary_count": summary_count}
-    return {**state, **counts, "facts": found[::-1], "summaries": chain}
+    newest = select(s.number).where(s.conversation_id == ID).order_by(s.number.desc()).limit(summaries)
+    listed = (s.number == c.summary) | s.number.in_(newest.correlate(None))
+    query = select(
+        as_record(_STATE).label("state"),
+        count_of(_FACTS.subquery()).label("fact_count"),
+        count_of(models.summaries, s.conversation_id == ID).label("summary_count"),
+        as_records(_FACTS.order_by(f.seq.desc(), f.text.desc()).limit(facts)).label("facts"),
+        as_records(_SUMMARIES.where(listed).order_by(s.number)).label("summaries"),
+    )
+    found = (yield from one(query, patient=True, conversation=conversation_id))._asdict()
+    state = found.pop("state")
+    return {**state, **found, "facts": found["facts"][::-1]} if state else None
 
 
 def peek(conversation_id: str) -> Program[folds.Lease | None]:

@@ -1,86 +1,82 @@
 """Rebuilds and retries. They only mark conversations as due: the sweep admits them a few at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from sqlalchemy import CTE, any_, func, select
+
+from turnfold.models import conversations, pool
 from turnfold.storage.batches import BATCH_CONVERSATIONS
-from turnfold.storage.statement import Program, Statement
+from turnfold.storage.queries import IDS, AnySelect, Expression, one, rows, scalars, total
+from turnfold.storage.statement import Program
+from turnfold.storage.status import SCHEDULED
 
-_REBUILD = "SELECT id, turnfold.rebuild(id) FROM ({rows}) c"
-_RETRY = """
-WITH c AS ({rows}), retried AS (
-    UPDATE turnfold.conversations SET
-        retry_at = NULL, strikes = 0, parked = false, sweep_at = coalesce(lease_until, clock_timestamp())
-    WHERE id IN (SELECT id FROM c) AND failed_at IS NOT NULL RETURNING id
-)
-SELECT id, id IN (SELECT id FROM retried) FROM c
-"""
-_ROWS = """
-SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s) ORDER BY array_position(%(ids)s, id) FOR UPDATE
-"""
+c = conversations.c
+_NAMED = select(c.id).where(c.id == any_(IDS))
 
 
 def missing(ids: Sequence[str]) -> Program[list[str]]:
-    rows = yield Statement("SELECT id FROM turnfold.conversations WHERE id = ANY (%s)", (list(ids),))
-    found = {row[0] for row in rows}
+    found = set((yield from scalars(_NAMED, ids=list(ids))))
     return [id for id in ids if id not in found]
 
 
 def summarized() -> Program[list[str]]:
     """The most recently used come first: a conversation's own folds wait until its rebuild is done."""
-    sql = (
-        "SELECT array_agg(id ORDER BY updated_at DESC) FROM turnfold.conversations WHERE summary IS NOT NULL"
-    )
-    [(ids,)] = yield Statement(sql, patient=True)
-    return ids or []
+    return scalars(select(c.id).where(c.summary.is_not(None)).order_by(c.updated_at.desc()), patient=True)
 
 
 def failing() -> Program[list[str]]:
-    rows = yield Statement(
-        "SELECT id FROM turnfold.conversations WHERE sweep_at IS NOT NULL AND failed_at IS NOT NULL "
-        "ORDER BY due_at",
-        patient=True,
-    )
-    return [row[0] for row in rows]
+    return scalars(select(c.id).where(SCHEDULED, c.failed_at.is_not(None)).order_by(c.due_at), patient=True)
 
 
 def rebuild(ids: Sequence[str]) -> Program[set[str]]:
     """Returns those that had a summary."""
-    return _change(_REBUILD, ids)
+    return _change(ids, lambda locked: func.turnfold.rebuild(locked.c.id))
 
 
 def retry(ids: Sequence[str]) -> Program[set[str]]:
     """Returns those that were parked or backing off."""
-    return _change(_RETRY, ids)
+
+    def retried(locked: CTE) -> Expression:
+        update = conversations.update().where(c.id.in_(select(locked)), c.failed_at.is_not(None))
+        soonest = func.coalesce(c.lease_until, func.clock_timestamp())
+        update = update.values(retry_at=None, strikes=0, parked=False, sweep_at=soonest)
+        return locked.c.id.in_(select(update.returning(c.id).cte()))
+
+    return _change(ids, retried)
 
 
-def _change(sql: str, ids: Sequence[str]) -> Program[set[str]]:
+def _change(ids: Sequence[str], change: Callable[[CTE], Expression]) -> Program[set[str]]:
+    def query(skip_locked: bool) -> AnySelect:
+        in_order = _NAMED.order_by(func.array_position(IDS, c.id))
+        locked = in_order.with_for_update(skip_locked=skip_locked).cte()
+        return select(locked.c.id, change(locked).label("changed"))
+
+    skipping, waiting = query(True), query(False)
     changed: set[str] = set()
     for start in range(0, len(ids), BATCH_CONVERSATIONS):
         batch = list(ids[start : start + BATCH_CONVERSATIONS])
-        done: dict[str, bool] = dict(
-            (yield Statement(sql.format(rows=f"{_ROWS} SKIP LOCKED"), {"ids": batch}))
-        )
+        done = yield from rows(skipping, ids=batch)
+        seen = {row.id for row in done}
         # A busy row is waited for alone, so that appends to the others never queue behind that wait.
         for id in batch:
-            if id not in done:
-                done.update((yield Statement(sql.format(rows=_ROWS), {"ids": [id]})))
-        changed.update(id for id, was_changed in done.items() if was_changed)
+            if id not in seen:
+                done += yield from rows(waiting, ids=[id])
+        changed.update(row.id for row in done if row.changed)
     return changed
 
 
-def end_setup_pause() -> Program[None]:
-    """A pause that the provider itself asked for stands."""
-    yield Statement(
-        "UPDATE turnfold.pool SET paused_until = NULL, probe_until = NULL WHERE error_kind = 'setup'"
-    )
+def end_setup_pause() -> Program[bool]:
+    """Returns whether there was one. A pause that the provider itself asked for stands."""
+    ended = pool.update().where(pool.c.error_kind == "setup").values(paused_until=None, probe_until=None)
+    return bool((yield from rows(ended.returning(pool.c.id))))
 
 
 def folded_so_far(ids: list[str] | None) -> Program[tuple[int, int, int]]:
     """The conversations that have a summary, and the turns and tokens that their folds have taken."""
-    [(conversations, turns, tokens)] = yield Statement(
-        "SELECT count(*), sum(settled_seq), sum(settled_tokens) FROM turnfold.conversations "
-        "WHERE summary IS NOT NULL AND (%(ids)s::text[] IS NULL OR id = ANY (%(ids)s))",
-        {"ids": ids},
-        patient=True,
-    )
-    return conversations, int(turns or 0), int(tokens or 0)
+    query = select(
+        func.count().label("conversations"),
+        total(c.settled_seq).label("turns"),
+        total(c.settled_tokens).label("tokens"),
+    ).where(c.summary.is_not(None), IDS.is_(None) | (c.id == any_(IDS)))
+    folded = yield from one(query, patient=True, ids=ids)
+    return folded.conversations, folded.turns, folded.tokens

@@ -26,10 +26,3 @@ class Work(NamedTuple):
 
 
 Program = Generator[Statement | Work, Rows, T]
-
-
-def fetch(
-    sql: str, params: Sequence[Any] | Mapping[str, Any] = (), *, patient: bool = False
-) -> Program[Rows]:
-    """The program of a single statement."""
-    return (yield Statement(sql, params, patient=patient))

@@ -1,115 +1,123 @@
-"""What the pool is doing. Only `totals` reads more than the conversations that are due."""
+"""What the pool is doing. Only the totals and counts by policy read the conversations that are not due."""
 
-from typing import Any
+import sqlalchemy as sa
+from sqlalchemy import func, select
 
-from turnfold.storage.statement import Program, Statement
-
-Record = dict[str, Any]
+from turnfold import models
+from turnfold.storage.queries import Expression, as_record, as_records, one, rows, scalar, scalars, total
+from turnfold.storage.queries import Record as Record
+from turnfold.storage.statement import Program
 
 LISTED = 10
 
-_WORKERS = """
-SELECT name, model, concurrency, calls_per_minute, date_part('epoch', now() - started_at) AS uptime_seconds,
-    coalesce(running, 0) AS running
-FROM turnfold.workers LEFT JOIN (
-    SELECT worker AS name, count(*) AS running FROM turnfold.conversations
-    WHERE sweep_at IS NOT NULL AND lease_until > now() GROUP BY worker
-) leases USING (name)
-WHERE alive_until > now() ORDER BY started_at, name
-"""
-_BACKLOG = """
-SELECT count(*) FILTER (WHERE NOT parked) AS due,
-    count(*) FILTER (WHERE lease_until > now()) AS running,
-    count(*) FILTER (WHERE retry_at > now() AND NOT parked) AS backing_off,
-    count(*) FILTER (WHERE draft_generation IS NOT NULL) AS rebuilding,
-    count(*) FILTER (WHERE parked) AS parked,
-    coalesce(sum(last_seq - settled_seq) FILTER (WHERE NOT parked), 0) AS unfolded_turns,
-    coalesce(date_part('epoch', now() - min(due_at) FILTER (WHERE NOT parked)), 0) AS oldest_wait_seconds
-FROM turnfold.conversations WHERE sweep_at IS NOT NULL
-"""
-_PROVIDER = """
-SELECT pauses > 0 AS failing, error_kind, error,
-    greatest(date_part('epoch', paused_until - now()), 0) AS paused_seconds,
-    turnfold.calls_this_minute() AS quota_used
-FROM turnfold.pool
-"""
-_RUNNING = f"""
-SELECT id AS conversation, worker, last_seq - settled_seq AS unfolded_turns,
-    date_part('epoch', now() - due_at) AS due_seconds
-FROM turnfold.conversations WHERE sweep_at IS NOT NULL AND lease_until > now() ORDER BY due_at LIMIT {LISTED}
-"""
-_ERRORS = f"""
-SELECT id AS conversation, error_kind AS kind, error, attempts, parked,
-    date_part('epoch', now() - failed_at) AS failed_seconds_ago,
-    greatest(date_part('epoch', retry_at - now()), 0) AS retry_seconds
-FROM turnfold.conversations WHERE sweep_at IS NOT NULL AND error IS NOT NULL
-ORDER BY parked DESC, failed_at DESC NULLS LAST LIMIT {LISTED}
-"""
-_SERVER = """
-SELECT split_part(current_setting('server_version'), ' ', 1) AS version, current_database() AS name,
-    current_setting('transaction_read_only')::boolean AS read_only
-"""
-_TOTALS = """
-SELECT count(*) AS conversations, count(s.text) AS summarized, coalesce(sum(c.last_seq), 0) AS turns,
-    coalesce(sum(c.calls), 0) AS calls, coalesce(sum(c.prompt_tokens), 0) AS prompt_tokens,
-    coalesce(sum(c.completion_tokens), 0) AS completion_tokens,
-    coalesce(sum(c.running_tokens), 0) AS history_tokens,
-    coalesce(sum(turnfold.running_tokens(c.id, s.start_after) - s.tokens) FILTER (WHERE s.number > 0), 0)
-        AS saved_tokens
-FROM turnfold.conversations c
-LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
-"""
+c, s, w, p = models.conversations.c, models.summaries.c, models.workers.c, models.pool.c
 
 
-def one(query: str) -> str:
-    """A query's only row, as a JSON object."""
-    return f"(SELECT row_to_json(r) FROM ({query}) r)"
+def _seconds_since(moment: Expression) -> Expression:
+    return func.date_part("epoch", func.now() - moment)
 
 
-def many(query: str) -> str:
-    return f"(SELECT coalesce(json_agg(r), '[]') FROM ({query}) r)"
+def _seconds_until(moment: Expression) -> Expression:
+    return func.greatest(func.date_part("epoch", moment - func.now()), 0)
+
+
+SCHEDULED = c.sweep_at.is_not(None)  # the condition of the partial index
+LEASED = c.lease_until > func.now()
+ALIVE = w.alive_until > func.now()
+CURRENT_SUMMARY = (s.conversation_id == c.id) & (s.number == c.summary)
+_UNFOLDED = c.last_seq - c.settled_seq
+
+_LEASES = select(c.worker, func.count().label("held")).where(SCHEDULED, LEASED).group_by(c.worker).subquery()
+_WORKERS = (
+    select(*w["name", "model", "concurrency", "calls_per_minute"])
+    .add_columns(
+        _seconds_since(w.started_at).label("uptime_seconds"),
+        func.coalesce(_LEASES.c.held, 0).label("running"),
+    )
+    .outerjoin(_LEASES, _LEASES.c.worker == w.name)
+    .where(ALIVE)
+    .order_by(w.started_at, w.name)
+)
+BACKLOG = select(
+    func.count().filter(~c.parked).label("due"),
+    func.count().filter(LEASED).label("running"),
+    func.count().filter(c.retry_at > func.now(), ~c.parked).label("backing_off"),
+    func.count(c.draft_generation).label("rebuilding"),
+    func.count().filter(c.parked).label("parked"),
+    total(_UNFOLDED, ~c.parked).label("unfolded_turns"),
+    func.coalesce(_seconds_since(func.min(c.due_at).filter(~c.parked)), 0).label("oldest_wait_seconds"),
+).where(SCHEDULED)
+_PROVIDER = select(
+    (p.pauses > 0).label("failing"),
+    *p["error_kind", "error"],
+    _seconds_until(p.paused_until).label("paused_seconds"),
+    func.turnfold.calls_this_minute().label("quota_used"),
+)
+_RUNNING = select(
+    c.id.label("conversation"),
+    c.worker,
+    _UNFOLDED.label("unfolded_turns"),
+    _seconds_since(c.due_at).label("due_seconds"),
+).where(SCHEDULED, LEASED)
+_ERRORS = select(
+    c.id.label("conversation"),
+    c.error_kind.label("kind"),
+    *c["error", "attempts", "parked"],
+    _seconds_since(c.failed_at).label("failed_seconds_ago"),
+    _seconds_until(c.retry_at).label("retry_seconds"),
+).where(SCHEDULED, c.error.is_not(None))
+_ACTIVITY = select(
+    as_record(BACKLOG).label("backlog"),
+    as_record(_PROVIDER).label("provider"),
+    as_records(_WORKERS).label("workers"),
+    as_records(_RUNNING.order_by(c.due_at).limit(LISTED)).label("running"),
+    as_records(_ERRORS.order_by(c.parked.desc(), c.failed_at.desc().nulls_last()).limit(LISTED)).label(
+        "errors"
+    ),
+)
+_TOTALS = select(
+    func.count().label("conversations"),
+    func.count(s.text).label("summarized"),
+    total(c.last_seq).label("turns"),
+    *(total(c[name]).label(name) for name in ("calls", "prompt_tokens", "completion_tokens")),
+    total(c.running_tokens).label("history_tokens"),
+    total(func.turnfold.running_tokens(c.id, s.start_after) - s.tokens, s.number > 0).label("saved_tokens"),
+).outerjoin_from(models.conversations, models.summaries, CURRENT_SUMMARY)
+_SERVER = select(
+    func.split_part(func.current_setting("server_version"), " ", 1).label("version"),
+    func.current_database().label("name"),
+    func.current_setting("transaction_read_only").cast(sa.Boolean).label("read_only"),
+)
 
 
 def activity() -> Program[Record]:
-    parts = {
-        "backlog": one(_BACKLOG),
-        "provider": one(_PROVIDER),
-        "workers": many(_WORKERS),
-        "running": many(_RUNNING),
-        "errors": many(_ERRORS),
-    }
-    [row] = yield Statement(f"SELECT {', '.join(parts.values())}")
-    return dict(zip(parts, row, strict=True))
+    return dict((yield from one(_ACTIVITY))._asdict())
 
 
 def workers() -> Program[list[Record]]:
     """Those that are alive, oldest first."""
-    rows = yield Statement(f"SELECT {many(_WORKERS)}")
-    return list(rows[0][0])
+    return scalar(select(as_records(_WORKERS)))
 
 
 def provider() -> Program[Record]:
-    rows = yield Statement(f"SELECT {one(_PROVIDER)}")
-    return dict(rows[0][0])
+    return scalar(select(as_record(_PROVIDER)))
 
 
 def totals() -> Program[Record]:
-    rows = yield Statement(f"SELECT {one(_TOTALS)}", patient=True)
-    return dict(rows[0][0])
+    return scalar(select(as_record(_TOTALS)), patient=True)
 
 
 def conversations_by_policy() -> Program[dict[str, int]]:
-    return dict(
-        (yield Statement("SELECT policy, count(*) FROM turnfold.conversations GROUP BY 1", patient=True))
-    )
+    found = yield from rows(select(c.policy, func.count().label("size")).group_by(c.policy), patient=True)
+    return {row.policy: row.size for row in found}
 
 
 def server() -> Program[Record]:
-    rows = yield Statement(f"SELECT {one(_SERVER)}")
-    return dict(rows[0][0])
+    return scalar(select(as_record(_SERVER)))
 
 
 def revision() -> Program[str | None]:
-    [(exists,)] = yield Statement("SELECT to_regclass('turnfold.alembic_version') IS NOT NULL")
-    rows = (yield Statement("SELECT version_num FROM turnfold.alembic_version")) if exists else []
-    return rows[0][0] if rows else None
+    versions = sa.table("alembic_version", sa.column("version_num"), schema="turnfold")
+    if not (yield from scalar(select(func.to_regclass(versions.fullname)))):
+        return None
+    return next(iter((yield from scalars(select(versions)))), None)

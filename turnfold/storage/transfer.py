@@ -2,37 +2,36 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
-import psycopg
+from psycopg.rows import namedtuple_row
+from sqlalchemy import Text, any_, bindparam, case, cast, exists, func, select, true
 
 from turnfold.messages.turn import Message
+from turnfold.models import conversations, policies, turns
 from turnfold.settings import Settings
-from turnfold.storage.connecting import connect_options, translate
-from turnfold.storage.statement import Program, Statement
+from turnfold.storage.connecting import own_connection
+from turnfold.storage.queries import ID, IDS, one, rows, run_on, scalar, scalars, to_statement, total
+from turnfold.storage.requeue import missing
+from turnfold.storage.statement import Program
 
-_STATES = "SELECT id, last_seq, settled_seq, policy FROM turnfold.conversations WHERE id = ANY (%s::text[])"
-_STORED = """
-SELECT CASE WHEN NOT redacted THEN message::text END FROM turnfold.turns
-WHERE conversation_id = %s AND seq > %s AND seq <= %s ORDER BY seq
-"""
-_CHOSEN = "(%(ids)s::text[] IS NULL OR c.id = ANY (%(ids)s)) AND starts_with(c.id, %(prefix)s)"
-_SIZE = f"SELECT count(*), coalesce(sum(last_seq), 0) FROM turnfold.conversations c WHERE {_CHOSEN}"
-_MISSING = (
-    "SELECT unnest(%(ids)s::text[]) EXCEPT SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s)"
+c, t, p = conversations.c, turns.c, policies.c
+
+_STATES = select(*c["id", "last_seq", "settled_seq", "policy"]).where(c.id == any_(IDS))
+_STORED = (
+    select(case((~t.redacted, cast(t.message, Text))))
+    .where(t.conversation_id == ID, t.seq > bindparam("after"), t.seq <= bindparam("through"))
+    .order_by(t.seq)
 )
-_POLICIES = f"""
-SELECT name, definition::text FROM turnfold.policies
-WHERE (%(ids)s::text[] IS NULL AND %(prefix)s = '')
-    OR name IN (SELECT policy FROM turnfold.conversations c WHERE {_CHOSEN})
-ORDER BY name
-"""
-_TURNS = f"""
-SELECT c.id, c.policy, t.created_at AT TIME ZONE 'UTC', t.pinned, t.redacted, t.key, t.message::text
-FROM turnfold.conversations c LEFT JOIN turnfold.turns t ON t.conversation_id = c.id
-WHERE {_CHOSEN} ORDER BY c.id, t.seq
-"""
+_SIZE = select(func.count().label("conversations"), total(c.last_seq).label("turns"))
+_POLICIES = select(p.name, cast(p.definition, Text)).order_by(p.name)
+_TURNS = (
+    select(c.id, c.policy, func.timezone("UTC", t.created_at).label("at"))
+    .add_columns(t.pinned, t.redacted, t.key, cast(t.message, Text))
+    .outerjoin_from(conversations, turns, t.conversation_id == c.id)
+    .order_by(c.id, t.seq)
+)
 
 
 class State(NamedTuple):
@@ -45,43 +44,37 @@ class Snapshot(NamedTuple):
     conversations: int
     turns: int
     missing: list[str]
-    policies: list[tuple[str, str]]
-    rows: Iterator[tuple[Any, ...]]  # id, policy, time, pinned, redacted, key and message, in order
+    policies: dict[str, str]  # each definition as JSON
+    rows: Iterator[Any]  # one for each turn, in order; `message` is None for a conversation without any
 
 
 def states(ids: Sequence[str]) -> Program[dict[str, State]]:
-    rows = yield Statement(_STATES, (list(ids),))
-    return {row[0]: State(*row[1:]) for row in rows}
+    found = yield from rows(_STATES, ids=list(ids))
+    return {row.id: State(row.last_seq, row.settled_seq, row.policy) for row in found}
 
 
 def stored_messages(conversation_id: str, after: int, through: int) -> Program[list[Message | None]]:
     """A redacted turn comes back as None."""
-    rows = yield Statement(_STORED, (conversation_id, after, through))
-    return [None if text is None else json.loads(text) for (text,) in rows]
+    texts = yield from scalars(_STORED, conversation=conversation_id, after=after, through=through)
+    return [None if text is None else json.loads(text) for text in texts]
 
 
 def is_empty() -> Program[bool]:
-    return not (yield Statement("SELECT 1 FROM turnfold.conversations LIMIT 1"))
+    return scalar(select(~exists(select(c.id))))
 
 
 @contextmanager
 def snapshot(settings: Settings, ids: Sequence[str], prefix: str) -> Iterator[Snapshot]:
     """The data of one moment, streamed. Unlike a program it needs a transaction, so it connects itself."""
-    chosen = {"ids": list(ids) or None, "prefix": prefix}
-    try:
-        connection = psycopg.connect(**connect_options(settings), prepare_threshold=None)
-        try:
-            connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            connection.execute("SET LOCAL statement_timeout = 0")
-            ((conversations, turns),) = connection.execute(_SIZE, chosen)
-            missing = sorted(id for (id,) in connection.execute(_MISSING, chosen))
-            policies = connection.execute(_POLICIES, chosen).fetchall()
-            rows = connection.cursor().stream(_TURNS, chosen, binary=True)
-            try:
-                yield Snapshot(conversations, turns, missing, policies, rows)
-            finally:
-                rows.close()  # type: ignore[attr-defined]
-        finally:
-            connection.close()
-    except psycopg.Error as error:
-        raise translate(error) from None
+    chosen = func.starts_with(c.id, prefix) & (c.id == any_(IDS) if ids else true())
+    followed = p.name.in_(select(c.policy).where(chosen)) if ids or prefix else true()
+    with own_connection(settings) as connection:
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0")
+        size = run_on(connection, one(_SIZE.where(chosen), ids=list(ids)))
+        absent = sorted(run_on(connection, missing(ids)))
+        found = run_on(connection, rows(_POLICIES.where(followed), ids=list(ids)))
+        definitions = {row.name: row.definition for row in found}
+        read = to_statement(_TURNS.where(chosen), ids=list(ids))
+        stream: Any = connection.cursor(row_factory=namedtuple_row).stream(read.sql, read.params, binary=True)
+        with closing(stream):
+            yield Snapshot(size.conversations, size.turns, absent, definitions, stream)

@@ -16,7 +16,7 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_export(snapshot: Snapshot, out: IO[bytes], progress: Callable[[int, int], None]) -> None:
-    for name, definition in snapshot.policies:
+    for name, definition in snapshot.policies.items():
         policy = {
             "turnfold": EXPORT_VERSION,
             "policy": name,
@@ -24,14 +24,14 @@ def write_export(snapshot: Snapshot, out: IO[bytes], progress: Callable[[int, in
         }
         out.write(_json(policy) + b"\n")
     written = 0
-    for (id, name), rows in groupby(snapshot.rows, lambda row: row[:2]):
+    for (id, name), rows in groupby(snapshot.rows, lambda row: (row.id, row.policy)):
         # The line is written in parts, since a conversation may not fit in memory.
         out.write(_json({"turnfold": EXPORT_VERSION, "id": id, "policy": name})[:-1] + b',"turns":[')
         separator = b""
-        for _, _, at, pinned, redacted, key, message in rows:
-            if message is not None:
-                marks = {"pinned": pinned, "redacted": redacted, "key": key}
-                turn = {"at": f"{at.isoformat()}Z", "message": json.loads(message)}
+        for row in rows:
+            if row.message is not None:
+                marks = {"pinned": row.pinned, "redacted": row.redacted, "key": row.key}
+                turn = {"at": f"{row.at.isoformat()}Z", "message": json.loads(row.message)}
                 out.write(separator + _json(turn | {mark: value for mark, value in marks.items() if value}))
                 separator = b","
                 written += 1
