@@ -16,8 +16,9 @@ from typing import Any
 
 import psycopg
 
+from tests.support.servers import Postgres, Redis
 from turnfold.migrations import migrate
-from turnfold.stack import Postgres, Redis, Worker, scratch_folder
+from turnfold.stack import Worker, scratch_folder
 from turnfold.text.tokens import truncate_text
 
 _SENTENCES = (

@@ -15,8 +15,9 @@ from tests.support import ROOT
 from tests.support import pgbouncer as bouncer
 from tests.support.forkserver import ForkedWorker, ForkServer
 from tests.support.model import ScriptedModel
+from tests.support.servers import Postgres, Redis, Worker
 from tests.support.sql_client import SqlClient
-from turnfold.stack import Postgres, Redis, Worker, scratch_folder
+from turnfold.stack import scratch_folder
 
 hypothesis.configuration.set_hypothesis_home_dir(ROOT / ".hypothesis")
 hypothesis.settings.register_profile(

@@ -9,8 +9,9 @@ import psycopg
 
 from tests.support import ROOT, eventually
 from tests.support.forkserver import ForkedWorker, ForkServer
+from tests.support.servers import Postgres, Redis
 from turnfold.migrations import migrate
-from turnfold.stack import Postgres, Redis, scratch_folder
+from turnfold.stack import scratch_folder
 from turnfold.stack.process import StackError
 
 SAFEGUARDS = ("lease", "sweep")

@@ -69,7 +69,7 @@ def test_a_server_that_cannot_start_says_why(own_redis, tmp_path):
 def test_servers_end_when_their_parent_is_killed_even_if_frozen(server_folder, eventually):
     script = """if True:
         import pathlib, sys
-        from turnfold.stack import Postgres, Redis
+        from tests.support.servers import Postgres, Redis
         folder = pathlib.Path(sys.argv[1])
         postgres, redis = Postgres(folder / "p", durable=False).start(), Redis(folder / "r").start()
         postgres.freeze()

@@ -13,7 +13,7 @@ import sys
 import threading
 
 from tests.support import ROOT
-from turnfold.stack import Worker
+from tests.support.servers import Worker
 
 PRELOADED = """
     celery.apps.worker celery.app.amqp celery.app.control celery.bin.celery celery.concurrency.thread

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from turnfold.transfer.read import read_conversations
+from tests.support.files import read_conversations
 
 
 @pytest.fixture

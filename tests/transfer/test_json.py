@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.files import read_conversations
 from turnfold.errors import InvalidFile
 from turnfold.text.decoding import decode_text
 from turnfold.transfer import files
 from turnfold.transfer.jsonstream import JsonStream
-from turnfold.transfer.read import read_conversations
 
 ASK = {"role": "user", "content": "Où est 東京?"}
 ANSWER = {"role": "assistant", "content": "Au Japon.\r\n"}

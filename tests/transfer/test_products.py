@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.support.files import read_conversations
 from turnfold.errors import InvalidFile
-from turnfold.transfer.read import read_conversations
 
 
 def outline(messages):

@@ -1,4 +1,4 @@
-"""Postgres, Redis, workers and Flower as child processes on loopback, for demos, development and tests."""
+"""Postgres, Redis, workers and Flower as child processes on loopback, for `demo`, `dev` and `eval`."""
 
 from turnfold.stack.accounts import scratch_folder
 from turnfold.stack.flower import Flower

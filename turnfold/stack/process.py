@@ -1,4 +1,4 @@
-"""A child process that logs to a file, can be frozen or killed, and does not outlive its parent."""
+"""A child process that logs to a file, can be stopped or killed, and does not outlive its parent."""
 
 import os
 import random
@@ -154,13 +154,6 @@ class Process:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
-    def freeze(self) -> None:
-        """Stops the process where it is. Its sockets stay open and nothing answers."""
-        self._signal_all(signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        self._signal_all(signal.SIGCONT)
-
     def terminate(self) -> None:
         """Asks for a clean shutdown, and returns at once."""
         self.send_signal(self.stop_signal)
@@ -172,15 +165,10 @@ class Process:
 
     def stop(self, timeout: float = 15) -> int | None:
         """A clean shutdown, or a kill after `timeout`. Gives the exit code."""
-        self.thaw()
         self.terminate()
         if self.wait(timeout) is None:
             self.kill()
         return self.returncode
-
-    def restart(self) -> Self:
-        self.stop()
-        return self.start()
 
     def _dismiss_guard(self) -> None:
         if self._guard is not None:

@@ -4,7 +4,7 @@ import socket
 from pathlib import Path
 
 from turnfold.stack.accounts import kept_password, make_folder, write_private
-from turnfold.stack.process import HOST, Child, Process, StackError, free_port
+from turnfold.stack.process import HOST, Child, Process, free_port
 from turnfold.stack.programs import redis_program
 
 
@@ -22,10 +22,6 @@ class Redis(Process):
     def url(self) -> str:
         return f"redis://:{self.password}@{HOST}:{self.port}/0"
 
-    def flush(self) -> None:
-        if not self._answers_ok("FLUSHALL"):
-            raise StackError("Redis did not answer FLUSHALL. Start or thaw it first.")
-
     def _spawn(self) -> Child:
         # In a file, because anyone can read a command line.
         config = self.folder / "redis.conf"
@@ -33,12 +29,9 @@ class Redis(Process):
         return self._popen([redis_program(), config], {"LC_ALL": "C"})
 
     def _ready(self) -> bool:
-        return self._answers_ok("SELECT 0")
-
-    def _answers_ok(self, command: str) -> bool:
         try:
             with socket.create_connection((HOST, self.port), timeout=5) as connection:
-                connection.sendall(f"AUTH {self.password}\r\n{command}\r\n".encode())
+                connection.sendall(f"AUTH {self.password}\r\nSELECT 0\r\n".encode())
                 with connection.makefile("rb") as replies:
                     return replies.readline() == replies.readline() == b"+OK\r\n"
         except OSError:

@@ -4,28 +4,16 @@ import io
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from turnfold.errors import InvalidFile
 from turnfold.text.storable import storable
 from turnfold.transfer.documents import DocumentReader
 from turnfold.transfer.fields import Vocabulary
 from turnfold.transfer.files import Progress, Source, read_sources
-from turnfold.transfer.records import Conversation, ReadOptions, broken
+from turnfold.transfer.records import ReadOptions, broken
 from turnfold.transfer.spool import Spool
 from turnfold.transfer.table import find_header, read_table
-
-
-def read_conversations(path: str | PathLike[str], **options: Any) -> Iterator[Conversation]:
-    """Streams a file's conversations. The options are the fields of `ReadOptions`.
-
-    The whole file is checked before the first one comes, so a broken file raises InvalidFile and
-    yields nothing. Read each conversation's `turns` while you iterate.
-    """
-    with open_file(Path(path), ReadOptions(**options)) as spool:
-        yield from spool
 
 
 @contextmanager

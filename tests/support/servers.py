@@ -1,0 +1,38 @@
+"""The stack's processes, with what only tests and benchmarks do to them."""
+
+import signal
+
+import redis
+
+from turnfold import stack
+
+
+class Faulty(stack.Process):
+    def freeze(self):
+        """Stops the process where it is. Its sockets stay open and nothing answers."""
+        self._signal_all(signal.SIGSTOP)
+
+    def thaw(self):
+        self._signal_all(signal.SIGCONT)
+
+    def stop(self, timeout=15):
+        self.thaw()
+        return super().stop(timeout)
+
+    def restart(self):
+        self.stop()
+        return self.start()
+
+
+class Postgres(Faulty, stack.Postgres):
+    pass
+
+
+class Redis(Faulty, stack.Redis):
+    def flush(self):
+        with redis.Redis.from_url(self.url, socket_timeout=5) as client:
+            client.flushall()
+
+
+class Worker(Faulty, stack.Worker):
+    pass
