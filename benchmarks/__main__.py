@@ -12,9 +12,9 @@ from typing import Any
 
 from benchmarks.harness import servers, sql
 
-SHARING = ("request_path", "inline", "workers", "load", "scale")
+SHARING = ("request_path", "pools", "inline", "workers", "load", "scale")
 ALONE = ("recall",)  # starts its own servers
-PACKAGES = ("psycopg", "celery", "langchain", "langchain-postgres", "openai-agents")
+PACKAGES = ("psycopg", "sqlalchemy", "celery", "langchain", "langchain-postgres", "openai-agents")
 
 
 def main() -> None:
