@@ -98,7 +98,7 @@ class _Fold:
                 model, quota, step_seconds=self.settings.step_seconds, call_seconds=self.settings.call_seconds
             )
 
-        # No connection is held here: a slow model must not drain the pool.
+        # No connection is held here: a slow model must not use them up.
         reduction = self.attempts.reduce(view, goal, resources, lease.strikes)
         folded = conclude(backlog, goal, reduction)
         return self._finish(folded, skipped_through=max(goal.cut, lease.last_seq - policy.keep))

@@ -13,13 +13,13 @@ import sys
 import threading
 
 from tests.support import ROOT
-from turnfold.stack import Worker
+from tests.support.servers import Worker
 
 PRELOADED = """
     celery.apps.worker celery.app.amqp celery.app.control celery.bin.celery celery.concurrency.thread
     celery.events.dispatcher celery.worker.autoscale celery.worker.components celery.worker.consumer
     celery.worker.strategy kombu.transport.redis openai openai.resources.chat prometheus_client psycopg
-    dotenv
+    dotenv sqlalchemy.dialects.postgresql
 """.split()  # noqa: SIM905
 
 

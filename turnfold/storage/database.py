@@ -1,6 +1,6 @@
-"""Runs programs on pooled connections, sync or async.
+"""Runs programs on connections that it keeps open, sync or async.
 
-The pool is our own because it must connect in the caller's thread: a database that is down then fails
+They are kept by our own code because it must connect in the caller's thread: a database that is down then fails
 at once with its cause, and no background thread has to survive `fork`.
 """
 
