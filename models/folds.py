@@ -14,9 +14,9 @@ summaries = sa.Table(
     # The range that this fold took.
     required("first_seq", sa.Integer),
     required("last_seq", sa.Integer),
-    required("through", sa.Integer),
+    required("through", sa.Integer),  # covered_through
     required("start_after", sa.Integer),
-    required("reach", sa.Integer),
+    required("reach", sa.Integer),  # read_through
     sa.Column("resume_seq", sa.Integer),
     sa.Column("resume_offset", sa.Integer),
     required("seen_seq", sa.Integer),
@@ -41,6 +41,10 @@ summaries = sa.Table(
     required("seconds", sa.Double),
     required("worker", sa.Text),
     required("created_at", Time),
+    # Unset in what release 1 stored. `anthropic` and `seen_seq` are there for that release.
+    sa.Column("format", sa.Text),
+    sa.Column("reader", sa.SmallInteger),
+    sa.Column("state_items", sa.JSON),
 )
 
 # Every fact ever found. A summary carries only those that compete for a place in the context.

@@ -15,6 +15,7 @@ policies = sa.Table(
     required("read_turns", sa.Integer),
     required("summary_role", sa.Text),
     required("updated_at", Time, "now()"),
+    sa.Column("additions", sa.JSON),  # the fields that release 1 would refuse in `definition`
 )
 
 conversations = sa.Table(
@@ -54,6 +55,9 @@ conversations = sa.Table(
     required("prompt_tokens", sa.BigInteger, "0"),
     required("completion_tokens", sa.BigInteger, "0"),
     required("updated_at", Time, "now()"),  # the last append
+    sa.Column("changed_through", sa.Integer),  # replies up to here may predate the last fold or redaction
+    sa.Column("analyzer", sa.Text),  # that wrote the index; unset if unknown or mixed
+    sa.Column("reindex_from", sa.Integer),  # the index is still to be replaced from this turn on
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
 )
 
@@ -71,6 +75,7 @@ turns = sa.Table(
     required("role", sa.Text),
     sa.Column("key", Id),  # on the last turn of its batch
     required("message", sa.JSON),  # not jsonb, which reorders keys and refuses NUL
+    sa.Column("request", sa.JSON),  # on a reply with thinking: which context it was made from
     sa.Index("turns_key", "conversation_id", "key", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
     sa.Index("turns_pinned", "conversation_id", "seq", postgresql_where=sa.text("pinned")),
 )

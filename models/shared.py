@@ -34,4 +34,5 @@ workers = sa.Table(
     sa.Column("calls_per_minute", sa.Integer),
     required("started_at", Time),
     required("alive_until", Time),
+    sa.Column("analyzer", sa.Text),
 )

@@ -41,12 +41,13 @@ class TurnNumbers(Sequence[int]):
 class Report:
     last_seq: int
     lag: int  # turns that a due fold has yet to take; 0 when none is due
-    seqs: list[int | None]  # the turn behind each message; None for the summary and for recalled turns
+    seqs: list[int | None]  # the turn behind each message; None for one that Turnfold wrote
     left_out: TurnNumbers  # neither covered by the stored summary nor in the context
     cleared: Sequence[int] = ()
     shortened: Sequence[int] = ()
     recalled: Sequence[int] = ()
     steps: Sequence[str] = ()  # the local steps that this read ran
+    merged: Sequence[int] = ()  # by the strict layout; `seqs` gives the first turn of each message
 
 
 @dataclass(slots=True)

@@ -5,19 +5,20 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from turnfold.assembly.assemble import assemble
+from turnfold.assembly.strict import split_summary
 from turnfold.errors import InvalidMessage
 from turnfold.formats import Message, format_of, role_of
 from turnfold.memory.readback import newest_quoted, split_facts
 from turnfold.messages.checks import check_message, check_number
-from turnfold.messages.tokens import count_message
+from turnfold.messages.tokens import count_message, counter
 from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
-from turnfold.policy.assemble import assemble
 from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Backlog, conclude, plan
-from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, changed
+from turnfold.policy.view import Summary, View, changed, state_of
 from turnfold.settings import Settings
 from turnfold.steps.facts import facts_json
 from turnfold.steps.model import Model
@@ -57,7 +58,7 @@ def compact_history(
     checked = [
         check_message(m, settings, f"message {n} of {len(messages)}") for n, m in enumerate(messages, 1)
     ]
-    summary, turns = _read(checked)
+    summary, turns = _read(checked, counter(settings), policy.layout == "strict")
     newest_user = max((turn.seq for turn in turns if role_of(turn.message) == "user"), default=0)
     last_seq = turns[-1].seq if turns else summary.covered_through
 
@@ -66,14 +67,14 @@ def compact_history(
         tokens = sum(turn.tokens for turn in changed(unfolded, summary, count_text) if not turn.pinned)
         return Backlog(policy, summary, unfolded, last_seq, newest_user, Unfolded(len(unfolded), tokens))
 
-    more = backlog(policy).unfolded.is_due(policy)
+    folds = more = backlog(policy).unfolded.is_due(policy)
     while more:
         endpoint = _endpoint(settings, client) if policy.calls_a_model else None
         summary, more = _fold(
             backlog(policy if endpoint else policy.with_local_summarizer()), endpoint, settings
         )
 
-    count = count_tokens or count_text
+    count = counter(settings, count_tokens)
     kept = [
         replace(
             turn, tokens=count_message(turn.message, count), pinned=turn.pinned or turn.seq in summary.held
@@ -81,7 +82,14 @@ def compact_history(
         for turn in turns
         if turn.seq > summary.start_after or turn.seq in summary.held or turn.seq == summary.anchor
     ]
-    view = View(summary.counted(count), changed(kept, summary, count), last_seq, newest_user)
+    view = View(
+        summary.counted(count),
+        changed(kept, summary, count),
+        last_seq,
+        newest_user,
+        0,
+        last_seq if folds else 0,
+    )
     budget = policy.max_tokens if max_tokens is None else check_number(max_tokens, "max_tokens")
     return assemble(
         view, policy, budget, StepResources(count=count, step_seconds=settings.step_seconds)
@@ -99,22 +107,28 @@ def _fold(backlog: Backlog, model: Model | None, settings: Settings) -> tuple[Su
     folded = conclude(backlog, planned[1], reduction)
     if folded is None:
         return backlog.summary, False
-    return replace(folded.summary, seen_seq=backlog.last_seq), folded.more
+    return folded.summary, folded.more
 
 
-def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
+def _read(messages: list[Message], count: Counter, strict: bool) -> tuple[Summary, list[Turn]]:
     """Numbers the turns, and takes back the summary that an earlier call wrote."""
     summary, seq, leading = Summary(), 0, True
     turns: list[Turn] = []
-    anthropic = any(format_of(message).opens_with_user for message in messages)
-    for message in messages:
-        content = message.get("content")
+    opens_with_user = any(format_of(message).opens_with_user for message in messages)
+    for given in messages:
+        role, rest = role_of(given), [given]
         # A user could type the prefix, so that role counts only where a summary may have it.
-        may_be_summary = role_of(message) == "system" or (
-            role_of(message) == "user" and (leading or anthropic)
-        )
-        if may_be_summary and summary.text is None and str(content).startswith(SUMMARY_PREFIX):
-            body = str(content).removeprefix(SUMMARY_PREFIX)
+        may_be_summary = role == "system" or (role == "user" and (leading or opens_with_user))
+        if (
+            may_be_summary
+            and summary.text is None
+            and (found := split_summary(given))
+            and (strict or not found[0])
+        ):
+            before, body, rest = found
+            turns += [
+                Turn(seq := seq + 1, message, None, count_message(message, count)) for message in before
+            ]
             text, facts_text, facts = split_facts(body)
             # New turns must number after the facts, since a later fact replaces an earlier one.
             seq = max(seq + 1, newest_quoted(body))
@@ -126,12 +140,13 @@ def _read(messages: list[Message]) -> tuple[Summary, list[Turn]]:
                 start_after=seq,
                 read_through=seq,
                 held=[turn.seq for turn in turns],
-                anthropic=message.get("role") == "user",
+                state_items={name: turn.seq for turn in turns if (name := state_of(turn))},
+                format="anthropic" if role == "user" else "chat",
             )
             leading = False
             turns = [replace(turn, pinned=True) for turn in turns]
-            continue
-        seq += 1
-        leading = leading and role_of(message) == "system"
-        turns.append(Turn(seq, message, None, count_message(message), leading))
+        for message in rest:
+            seq += 1
+            leading = leading and role == "system"
+            turns.append(Turn(seq, message, None, count_message(message, count), leading))
     return summary, turns

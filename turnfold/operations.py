@@ -2,23 +2,28 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from turnfold.assembly.assemble import Draft
+from turnfold.assembly.requests import RecentReads
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
+from turnfold.formats import FORMATS, as_written, role_of
 from turnfold.messages.checks import NewTurn, check_id, check_number, check_query, new_turns
+from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
-from turnfold.policy.assemble import assemble
 from turnfold.policy.definition import Policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fields import check_name
+from turnfold.recall.packing import Candidate
 from turnfold.settings import Settings
 from turnfold.storage import edits, index, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
 from turnfold.storage.statement import Program, T, Work
-from turnfold.storage.views import read_view
+from turnfold.storage.views import Read, read_view
 from turnfold.text.tokens import Counter, count_text
 
 __all__ = ["Operations", "Program", "T", "deadline_after", "pauses"]
@@ -28,7 +33,8 @@ class Operations:
     def __init__(self, settings: Settings, count: Counter | None) -> None:
         self.settings = settings
         self.publisher = Publisher(settings)
-        self._resources = StepResources(count=count or count_text, step_seconds=settings.step_seconds)
+        self._resources = StepResources(count=counter(settings, count), step_seconds=settings.step_seconds)
+        self._reads = RecentReads()
         load_plugins(settings.plugins)
         count_text("")  # loads the vocabulary now, so that the first request does not wait for it
 
@@ -51,7 +57,10 @@ class Operations:
             check_name("policy", name)
         if isinstance(policy, Policy):
             yield from _check_stored(policy)
-        appended = yield from turns.append(id, batch, key=key, policy=name, in_transaction=joined)
+        request = self._reads.note_append(id, batch)
+        appended = yield from turns.append(
+            id, batch, key=key, policy=name, in_transaction=joined, request=request
+        )
         if appended.became_due:
             self.publisher.wake(id, appended.transaction)
         return appended.last_seq
@@ -68,8 +77,11 @@ class Operations:
         policy: str | None = None,
     ) -> Program[int]:
         """Puts `batch` in place of the turns after `after`, if the conversation still ends at `last_seq`."""
+        if after < last_seq:
+            self._reads.forget(id)
+        request = self._reads.note_append(id, batch)
         appended = yield from turns.append_after(
-            id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted
+            id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted, request=request
         )
         if appended.became_due:
             self.publisher.wake(id)
@@ -81,36 +93,40 @@ class Operations:
             check_number(max_tokens, "max_tokens")
         if query is not None:
             check_query(query, self.settings)
-        read = yield from read_view(id, self._resources.count)
+        count = self._resources.count
+        read = yield from read_view(id, count)
+        if read and read.held_back and _draft(read, max_tokens, count).is_over_budget:
+            read = yield from read_view(id, count, newest=True)
         if read is None:
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
-        budget = read.policy.max_tokens if max_tokens is None else max_tokens
-        build = partial(assemble, read.view, read.policy, budget, self._resources, due=read.due)
-        over_budget = budget is not None and read.view.tokens > budget
-        context: Context = (yield Work(build))[0][0] if over_budget else build()
-        if query and (read.view.summary.start_after or read.view.summary.changes or context.report.steps):
-            room = read.policy.recall_tokens if budget is None else budget - context.tokens
-            yield from self._recall(id, query, room, context, read.view.newest_user)
+        draft = _draft(read, max_tokens, count)
+        if draft.is_over_budget:
+            yield Work(partial(draft.fit, self._resources))
+        if draft.recalled_before or (query and draft.recalled_before is None):
+            yield from self._recall(id, query or "", draft)
+        context = draft.finish(due=read.due)
+        if not read.policy.keep_thinking:
+            awaits_reply = bool(context.messages) and role_of(context.messages[-1]) in ("user", "tool")
+            self._reads.note_read(id, draft.request, awaits_reply=awaits_reply)
         return context
 
-    def _recall(self, id: str, query: str, room: int, context: Context, newest_user: int) -> Program[None]:
-        report = context.report
-        present = {seq for seq in report.seqs if seq is not None}
-        whole = present.difference(report.cleared, report.shortened)
-        recalled = yield from index.recall(id, query, room=room, present=whole, count=self._resources.count)
-        if recalled is None:
-            return
-        # Just before the newest user turn; failing that, after the summary, where no group can be split.
-        fallback = report.seqs.index(None) + 1 if None in report.seqs else len(report.seqs)
-        place = report.seqs.index(newest_user) if newest_user in present else fallback
-        context.messages.insert(place, recalled.message)
-        report.seqs.insert(place, None)
-        context.tokens += recalled.tokens
-        report.recalled = list(recalled.seqs)
+    def _recall(self, id: str, query: str, draft: Draft) -> Program[None]:
+        room, count, format = draft.recall_room, draft.count, FORMATS[draft.view.summary.format]
+        recalled = None
+        if again := draft.recalled_before:
+            recalled = yield from index.quote_turns(
+                id, [Candidate(seq, 0, 0) for seq in again], room, count, format
+            )
+        if not recalled and query and (draft.stored.start_after or draft.stored.changes or draft.steps):
+            recalled = yield from index.recall(
+                id, query, room=room, present=draft.whole_seqs, count=count, format=format
+            )
+        if recalled:
+            draft.add_recalled(recalled)
 
     def history(self, id: str, after: int, limit: int | None) -> Program[list[Turn]]:
         limit = None if limit is None else check_number(limit, "limit")
-        return turns.history(check_id(id, self.settings), check_number(after, "after"), limit)
+        return _as_written(turns.history(check_id(id, self.settings), check_number(after, "after"), limit))
 
     def newest(self, id: str, limit: int) -> Program[list[Turn]]:
         return turns.newest(id, limit)
@@ -122,7 +138,9 @@ class Operations:
 
     def search(self, id: str, query: str, limit: int) -> Program[list[Turn]]:
         query = check_query(query, self.settings)
-        return index.search(check_id(id, self.settings), query, limit=check_number(limit, "limit"))
+        return _as_written(
+            index.search(check_id(id, self.settings), query, limit=check_number(limit, "limit"))
+        )
 
     def compact(self, id: str) -> Program[None]:
         if (yield from schedule.request_fold(check_id(id, self.settings))):
@@ -143,6 +161,7 @@ class Operations:
 
     def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
         check_id(id, self.settings)
+        self._reads.forget(id)
         last_seq, due = yield from edits.rewind(id, check_number(to_seq, "to_seq"), if_last_seq)
         if due:
             self.publisher.wake(id)
@@ -153,7 +172,8 @@ class Operations:
             self.publisher.wake(id)
 
     def delete(self, id: str) -> Program[bool]:
-        return edits.delete(check_id(id, self.settings))
+        self._reads.forget(check_id(id, self.settings))
+        return edits.delete(id)
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -168,6 +188,17 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, 0.2)
+
+
+def _draft(read: Read, max_tokens: int | None, count: Counter) -> Draft:
+    return Draft(read.view, read.policy, read.policy.max_tokens if max_tokens is None else max_tokens, count)
+
+
+def _as_written(read: Program[list[Turn]]) -> Program[list[Turn]]:
+    found = yield from read
+    return [
+        t if (message := as_written(t.message)) is t.message else replace(t, message=message) for t in found
+    ]
 
 
 def _check_stored(policy: Policy) -> Program[None]:

@@ -41,6 +41,11 @@ class Settings:
     max_id_length: int = 256
     max_query_length: int = 200_000
 
+    image_tokens: int | None = None
+    file_tokens: int | None = None
+    audio_tokens: int | None = None
+    video_tokens: int | None = None
+
     model: str | None = None
     openai_api_key: str | None = field(default=None, repr=False)
     openai_base_url: str | None = field(default=None, repr=False)

@@ -78,6 +78,12 @@ class _Fold:
             policy = policy.with_local_summarizer()
         if lease.strikes >= self.settings.max_attempts and not lease.parked:
             raise StepFailed("its lease lapsed again and again: workers die or freeze while they fold it.")
+        if lease.reindex_from is not None:
+            self.database.run(
+                index.reindex_block(
+                    lease.conversation_id, lease.token, lease.reindex_from, lease.folded_through
+                )
+            )
         if not lease.unfolded.is_due(policy):
             return self._finish(None)
 

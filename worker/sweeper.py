@@ -8,8 +8,9 @@ import contextlib
 import random
 import time
 
+from turnfold.recall.analyzer import analyzer
 from turnfold.settings import Settings
-from turnfold.storage import coordination
+from turnfold.storage import coordination, outdated
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.text.storable import storable
@@ -24,6 +25,7 @@ class Sweeper:
         self._database, self._broker, self._settings = database, broker, settings
         self._most = 2 * settings.concurrency
         self._uncrowded_at = time.monotonic()
+        self._checked_through: str | None = ""  # an id, in the search for outdated indexes
         self._tasks = 0  # taken since the last top-up; a lost count does no harm
 
     def sweep(self) -> float:
@@ -49,7 +51,20 @@ class Sweeper:
         live = (limit + random.getrandbits(1)) // 2  # half, also when there is room for only one
         found = self._database.run(coordination.sweep(limit, live, waiting, 2 * settings.sweep_seconds))
         self._broker.publish(found)
+        if not found and self._mark_outdated(room):
+            return hurried
         return hurried if len(found) == room and calls >= room else settings.sweep_seconds
+
+    def _mark_outdated(self, most: int) -> bool:
+        """Goes through all conversations once, when the pool has time and one analyzer. False once done."""
+        if not self._database.run(outdated.all_workers_use(analyzer())):
+            self._checked_through = ""
+            return False
+        if self._checked_through is not None:
+            self._checked_through = self._database.run(
+                outdated.mark_indexes(analyzer(), self._checked_through, most)
+            )
+        return self._checked_through is not None
 
     def note_task(self) -> None:
         self._tasks += 1

@@ -10,7 +10,7 @@ import pytest
 from tests.policy.engine import fold, view_of
 from tests.support.chats import call, chat, result, system, user, words
 from turnfold import Policy, Selection, Step, StepFailed, Turn, register_selector, register_step
-from turnfold.policy.assemble import assemble
+from turnfold.assembly.assemble import assemble
 from turnfold.policy.engine import StepResources
 
 MESSAGES = [system("Be kind."), user("Go."), call("a"), result("a", words(50)), *chat(21, start=5)]

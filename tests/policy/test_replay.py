@@ -13,7 +13,7 @@ from tests.policy.engine import view_of
 from tests.support.chats import transcripts
 from tests.support.validity import check_context, protected_turns
 from turnfold import BudgetExceeded, Policy, Selection, count_message, register_selector
-from turnfold.policy.assemble import assemble
+from turnfold.assembly.assemble import assemble
 from turnfold.policy.engine import StepResources
 
 STEPS = ["clear_tool_results", "summarize", "extract", "drop_oldest"]

@@ -17,6 +17,7 @@ from dotenv import dotenv_values
 from turnfold.cli.operating import counted, duration
 from turnfold.errors import InvalidPolicy, InvalidSettings, ModelError, TurnfoldError
 from turnfold.plugins import load_plugins
+from turnfold.recall.analyzer import analyzer
 from turnfold.settings import Settings, variable
 from turnfold.storage import policies, status
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -153,6 +154,11 @@ def _workers(activity: Record, settings: Settings | None) -> Finding:
     if settings is None:
         return Finding("workers", "warn", f"{about}; whether they take tasks is unknown without Redis")
     if _is_consumed(settings):
+        if others := {str(worker["analyzer"] or "release 1's") for worker in workers} - {analyzer()}:
+            advice = "Recall may miss words. Install the same Turnfold and PyStemmer everywhere."
+            return Finding(
+                "workers", "warn", f"{about}; some index by {min(others)}, not {analyzer()}. {advice}"
+            )
         return Finding("workers", "ok", f"{about}; a test task was taken")
     if activity["backlog"]["running"] >= slots:
         return Finding("workers", "warn", f"{about}, all busy. Add workers, or raise TURNFOLD_CONCURRENCY.")

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import click
 
+from turnfold.assembly.assemble import Draft, assemble
 from turnfold.cli.operating import (
     connected,
     counted,
@@ -16,9 +17,9 @@ from turnfold.cli.operating import (
 )
 from turnfold.cli.terminal import console, database_url_option, inert
 from turnfold.errors import BudgetExceeded
+from turnfold.messages.tokens import counter
 from turnfold.plugins import load_plugins
 from turnfold.policy import engine
-from turnfold.policy.assemble import assemble, without_old_thinking
 from turnfold.policy.definition import stored_policy
 from turnfold.policy.fold import plan
 from turnfold.policy.goals import Fit
@@ -107,16 +108,12 @@ def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[
 
 
 def _read(id: str, max_tokens: int | None, settings: Settings) -> Program[Record | None]:
-    found = yield from read_view(id)
+    found = yield from read_view(id, count := counter(settings))
     if found is None or (budget := found.policy.max_tokens if max_tokens is None else max_tokens) is None:
         return None
-    view, policy, resources = (
-        found.view,
-        found.policy,
-        engine.StepResources(step_seconds=settings.step_seconds),
-    )
-    if policy.drop_old_thinking and view.summary.seen_seq:
-        view = without_old_thinking(view, view.summary.seen_seq, resources.count)
+    policy = found.policy
+    resources = engine.StepResources(count=count, step_seconds=settings.step_seconds)
+    view = Draft(found.view, policy, budget, count).view
     read: Record = {"budget": budget, "tokens": view.tokens, "decision": None, "result": None, "error": None}
     if view.tokens > budget:
         read["decision"] = asdict(engine.explain(view, Fit(policy, budget), resources))

@@ -17,6 +17,7 @@ class Anthropic(Chat):
         return message.get("role") is not None and any(
             type_of(block).endswith(_OWN_TYPES)
             or "source" in block
+            or "tool_use_id" in block
             or "cache_control" in block
             or (type_of(block) == "text" and message.get("role") == "assistant")
             for block in self.blocks(message)
@@ -24,13 +25,11 @@ class Anthropic(Chat):
 
     def read(self, block: Block) -> Iterator[Part]:
         kind = type_of(block)
-        if kind in ("thinking", "redacted_thinking"):
-            yield Part("signed")
-        elif kind.endswith("tool_use"):
+        if kind.endswith("tool_use"):
             yield self.call(block, str(block.get("id")))
-        elif kind.endswith("tool_result"):
+        elif "tool_use_id" in block:
             content = block.get("content", block.get("output", self.content_of(block)))
-            yield Part("result", content, str(block.get("tool_use_id")))
+            yield Part("result", content, str(block["tool_use_id"]))
         else:
             yield from super().read(block)
 

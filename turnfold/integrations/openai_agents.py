@@ -57,7 +57,7 @@ class TurnfoldSession(SessionABC):
             return [cast(TResponseInputItem, turn.message) for turn in newest]
         context = await self._context()
         items = context.messages
-        if context.report.recalled and items[-1].get("role") == "assistant":
+        if context.report.recalled and not context.report.merged and items[-1].get("role") == "assistant":
             # The newest user turn is the run's input, which the runner is about to add.
             place = max(place for place, seq in enumerate(context.report.seqs) if seq is None)
             items.append(items.pop(place))

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from turnfold.errors import InvalidMessage, LimitExceeded
-from turnfold.formats import CHAT, Message, format_of, role_of
+from turnfold.formats import CHAT, FORMATS, Message, binary, format_of, has_signed_thinking, role_of
 from turnfold.formats.base import type_of
-from turnfold.messages.tokens import count_message
+from turnfold.messages.tokens import count_message, counter
 from turnfold.settings import Settings, variable
 from turnfold.text.storable import storable
 
 MAX_SEQ = 2**31 - 1
 _NOTHING_STORED = "Nothing was stored."
 _SCALARS = frozenset({str, int, bool, type(None)})
+_BINARY_KEYS = frozenset().union(*(format.binary_keys for format in FORMATS.values()))
 _readable = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _escaped = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
@@ -25,6 +26,7 @@ class NewTurn(NamedTuple):
     tokens: int
     pinned: bool = False
     at: datetime | None = None
+    has_thinking: bool = False
 
 
 class _Refused(Exception):
@@ -81,8 +83,9 @@ def check_time(value: object) -> datetime | None:
 def check_message(value: object, settings: Settings, label: str = "the message") -> Message:
     """Returns the message as plain JSON values, in a copy of its own."""
     try:
-        message = _plain(value, settings.max_depth)
-        _check_shape(message)
+        binary_keys: set[str] = set()
+        message = _plain(value, settings.max_depth, binary_keys)
+        _check_shape(message, binary_keys)
     except _Refused as refused:
         where = f" at {''.join(reversed(refused.path)).lstrip('.')[:120]}" if refused.path else ""
         if refused.limit:
@@ -111,7 +114,8 @@ def new_turn(
     if size > settings.max_message_bytes:
         limit = _limit("max_message_bytes", settings)
         raise LimitExceeded(f"{label} has {size:,} bytes{limit} {_NOTHING_STORED}")
-    return NewTurn(text, role_of(message), count_message(message), pinned, at)
+    tokens = count_message(message, counter(settings))
+    return NewTurn(text, role_of(message), tokens, pinned, at, has_signed_thinking(message))
 
 
 def new_turns(messages: object, settings: Settings, *, pinned: bool, at: object) -> list[NewTurn]:
@@ -136,19 +140,22 @@ def _limit(name: str, settings: Settings) -> str:
     return f"; the limit is {getattr(settings, name):,} ({variable(name)})."
 
 
-def _check_shape(message: Any) -> None:
+def _check_shape(message: Any, binary_keys: set[str]) -> None:
     if not isinstance(message, dict):
         raise _Refused(f"is of type {type(message).__name__}; expected an object with a role and content")
     role, format = message.get("role"), format_of(message)
     if role is None:
         if format is CHAT:
-            raise _Refused("has no role, and no type of a Responses item")
+            raise _Refused("has no role, and is neither a Responses item nor Gemini's content")
     elif not isinstance(role, str) or role not in format.roles:
         shown = json.dumps(role[:24]) if isinstance(role, str) else f"of type {type(role).__name__}"
         raise _Refused(f"has role {shown}; expected user, assistant, system, developer or tool")
+    if not binary_keys <= format.binary_keys:
+        raise _Refused("holds a value of type bytes, which is not JSON")
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _plain(value: Any, depth: int, binary_keys: set[str]) -> Any:
+    """Adds to `binary_keys` the keys under which it found bytes."""
     if type(value) in _SCALARS or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -162,18 +169,24 @@ def _plain(value: Any, depth: int) -> Any:
         for key, item in value.items():
             if not isinstance(key, str):
                 raise _Refused(f"has a key of type {type(key).__name__}; JSON keys are strings")
-            copy[key] = item if type(item) in _SCALARS else _child(item, depth, f".{key[:40]}")
+            if type(item) in _SCALARS:
+                copy[key] = item
+            elif key in _BINARY_KEYS and isinstance(item, bytes | bytearray | memoryview):
+                copy[key] = binary.encoded(item)
+                binary_keys.add(key)
+            else:
+                copy[key] = _child(item, depth, binary_keys, f".{key[:40]}")
         return copy
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | memoryview):
-        return [_child(item, depth, f"[{index}]") for index, item in enumerate(value)]
+        return [_child(item, depth, binary_keys, f"[{index}]") for index, item in enumerate(value)]
     if callable(getattr(value, "model_dump", None)):
-        return _plain(_dump(value), depth - 1)
+        return _plain(_dump(value), depth - 1, binary_keys)
     raise _Refused(f"holds a value of type {type(value).__name__}, which is not JSON")
 
 
-def _child(value: Any, depth: int, step: str) -> Any:
+def _child(value: Any, depth: int, binary_keys: set[str], step: str) -> Any:
     try:
-        return _plain(value, depth - 1)
+        return _plain(value, depth - 1, binary_keys)
     except _Refused as refused:
         refused.path.append(step)
         raise
@@ -184,9 +197,20 @@ def _dump(value: Any) -> Any:
     # `parsed` and its kin are the SDK's own additions, which the API refuses.
     exclude = getattr(value, "__api_exclude__", None)
     dumped = value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=exclude)
-    for name in ("type", "role"):
-        if isinstance(dumped, dict) and isinstance(getattr(value, name, None), str):
-            dumped.setdefault(name, getattr(value, name))
+    _add_tags(dumped, value)
     if isinstance(dumped, dict) and type_of(dumped) == "message" and "stop_reason" in dumped:
         return {"role": value.role, "content": value.content}  # a whole Anthropic reply
     return dumped
+
+
+def _add_tags(dumped: Any, value: Any) -> None:
+    """What says which kind of object this is may be a default, which the dump leaves out."""
+    if not isinstance(dumped, dict):
+        return
+    for name in ("type", "role", "state"):
+        if isinstance(getattr(value, name, None), str):
+            dumped.setdefault(name, getattr(value, name))
+    for name in ("content", "parts"):
+        if isinstance(dumped.get(name), list) and isinstance(blocks := getattr(value, name, None), list):
+            for each, block in zip(dumped[name], blocks, strict=False):
+                _add_tags(each, block)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from turnfold.formats import Message, format_of, links, role_of
-from turnfold.formats.base import type_of
+from turnfold.formats import Message, format_of, is_empty_reply, is_plain, links, role_of
+from turnfold.formats.base import Tie
 from turnfold.messages.turn import Turn
 
 Group = tuple[Turn, ...]
@@ -29,30 +29,43 @@ def group(turns: Sequence[Turn]) -> list[Group]:
     last_result = dict(pair(turns)[0])
     groups: list[list[Turn]] = []
     bound_through = -1
-    in_response = False
+    in_reply = False
     for index, turn in enumerate(turns):
-        message, role = turn.message, role_of(turn.message)
+        message, role, ties = turn.message, role_of(turn.message), _ties(turn.message)
         calls = role == "assistant" and any(is_call for is_call, _ in links(message))
         # One reply can be several messages, and those after its reasoning or first call depend on it.
-        in_response = in_response and role == "assistant" and ("type" in message or calls)
-        if groups and (index <= bound_through or in_response or _follows(message, role)):
+        in_reply = in_reply and role == "assistant" and (Tie.ITEM in ties or calls)
+        if groups and (index <= bound_through or in_reply or role == "tool" or Tie.FOLLOWS in ties):
             groups[-1].append(turn)
         else:
             groups.append([turn])
-        bound_through = max(bound_through, last_result.get(index, -1), index + _leads(message))
-        if calls or type_of(message) == "reasoning":
-            in_response = True
+        bound_through = max(bound_through, last_result.get(index, -1), index + (Tie.LEADS in ties))
+        in_reply = in_reply or calls or (Tie.ITEM in ties and Tie.LEADS in ties)
     return [tuple(members) for members in groups]
 
 
 def is_exchange(members: Group) -> bool:
     """Whether a group at the very end is a tool exchange that the model has yet to continue."""
     last = members[-1].message
-    if role_of(last) == "tool" or _leads(last):
+    if role_of(last) == "tool" or Tie.LEADS in _ties(last):
+        return True
+    if any(part.kind == "result" for part in list(format_of(last).parts(last))[-1:]):
         return True
     pairs, _ = pair(members)
     calls = sum(is_call for turn in members for is_call, _ in links(turn.message))
     return calls > len(pairs) or (len(members) > 1 and role_of(last) == "system")
+
+
+def sendable(turns: Sequence[Turn], *, has_gaps: bool) -> list[Turn]:
+    """Leaves out what a provider would refuse: an empty reply, or a result whose call is no longer there."""
+    ties = [_ties(turn.message) for turn in turns]
+    orphans = pair(turns)[1] if has_gaps and not any(Tie.HIDES_CALLS in each for each in ties) else ()
+    return [
+        turn
+        for index, turn in enumerate(turns)
+        if not (index in orphans and role_of(turn.message) == "tool" and Tie.NAMES_NO_CALL not in ties[index])
+        and not (is_empty_reply(turn.message) and not (index and Tie.LEADS in ties[index - 1]))
+    ]
 
 
 def opening_replies(groups: Sequence[Group], newest_user: int) -> int:
@@ -63,11 +76,5 @@ def opening_replies(groups: Sequence[Group], newest_user: int) -> int:
     return len(list(opening))
 
 
-def _leads(message: Message) -> bool:
-    parts = list(format_of(message).parts(message))
-    return type_of(message) == "reasoning" or (bool(parts) and parts[-1].kind == "signed")
-
-
-def _follows(message: Message, role: str) -> bool:
-    # Anthropic takes a system message in mid-conversation only after the turn that it comments on.
-    return role == "tool" or (message.get("role") == "system" and isinstance(message.get("content"), list))
+def _ties(message: Message) -> Tie:
+    return Tie.NONE if is_plain(message) else format_of(message).ties(message)

@@ -1,28 +1,49 @@
-"""Offline token counts: exact o200k for text, flat prices for media."""
+"""What a message costs: exact tokens for text, and estimates for media and sealed reasoning."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from turnfold.formats import Format, Message, format_of
 from turnfold.formats.base import ARGUMENTS, type_of
+from turnfold.formats.media import UNKNOWN_SIZE, Media
+from turnfold.settings import Settings
 from turnfold.text.tokens import Counter, count_text
 
 MESSAGE_TOKENS = 4  # the role and the markers around a message
-MEDIA_TOKENS = {"image": 1600, "file": 3000, "audio": 1500}
 
 _TEXT_PARTS = frozenset({"text", "input_text", "output_text"})
 # Providers bill what these decrypt to, which is about a token for five characters.
-_SEALED = frozenset({"encrypted_content", "signature"})
+_SEALED = frozenset(
+    {"encrypted_content", "reasoningEncryptedContent", "signature", "thoughtSignature", "thought_signature"}
+    | {"redactedContent", "redactedData"}
+)
 _SEALED_CHARACTERS_PER_TOKEN = 5
+
+
+@dataclass(frozen=True)
+class _WithMediaTokens:
+    text: Counter
+    media: Mapping[str, int]
+
+    def __call__(self, text: str) -> int:
+        return self.text(text)
+
+
+def counter(settings: Settings, count: Counter | None = None) -> Counter:
+    """`count` or o200k, with the settings' own figures for media if they give any."""
+    media = {kind: tokens for kind in UNKNOWN_SIZE if (tokens := getattr(settings, f"{kind}_tokens"))}
+    return _WithMediaTokens(count or count_text, media) if media else count or count_text
 
 
 def count_message(message: Message, count: Counter = count_text) -> int:
     """Text counts as itself, and structure such as a tool call as its JSON."""
     format = format_of(message)
-    if kind := format.media(message):
-        return MESSAGE_TOKENS + MEDIA_TOKENS[kind]
+    if media := format.media(message):
+        return MESSAGE_TOKENS + _price(media, count)
     total = MESSAGE_TOKENS
-    for key, value in message.items():
+    for key, value in format.billed(message).items():
         if key == "role" or value is None:
             continue
         if key in ARGUMENTS and not isinstance(value, str):
@@ -46,6 +67,10 @@ def _count_part(part: Any, format: Format, count: Counter) -> int:
     return sum(prices) + count(_json(shape))
 
 
+def _price(media: Media, count: Counter) -> int:
+    return (count.media.get(media.kind) if isinstance(count, _WithMediaTokens) else None) or media.tokens
+
+
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
@@ -56,10 +81,10 @@ def _without_prose(value: Any, format: Format, count: Counter, prices: list[int]
         return [_without_prose(item, format, count, prices) for item in value]
     if not isinstance(value, dict):
         return value
-    if kind := format.media(value):
-        prices.append(MEDIA_TOKENS[kind])
+    if media := format.media(value):
+        prices.append(_price(media, count))
         return None
-    if type_of(value) in _TEXT_PARTS and isinstance(value.get("text"), str) and len(value) == 2:
+    if isinstance(value.get("text"), str) and len(value) == 1 + (type_of(value) in _TEXT_PARTS):
         prices.append(count(value["text"]) + 1)
         return None
     shape = {}

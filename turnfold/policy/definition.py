@@ -72,6 +72,8 @@ class Policy:
     summary_role: Literal["auto", "system", "developer", "user"] = "auto"
     drop_old_thinking: bool = False
     max_read_turns: int = 1000
+    layout: Literal["default", "strict"] = "default"
+    keep_thinking: bool = False
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -79,10 +81,13 @@ class Policy:
             check_whole(name, getattr(self, name), least)
         if self.max_tokens is not None:
             check_whole("max_tokens", self.max_tokens, 1)
-        for name in ("local_fallback", "drop_old_thinking"):
+        for name in ("local_fallback", "drop_old_thinking", "keep_thinking"):
             if not isinstance(getattr(self, name), bool):
                 raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
         check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))
+        check_choice("layout", self.layout, ("default", "strict"))
+        if self.keep_thinking and self.drop_old_thinking:
+            raise InvalidPolicy("keep_thinking and drop_old_thinking are both true; set only one.")
         if self.keep >= self.threshold:
             raise InvalidPolicy(
                 f"keep is {self.keep}; it must be below threshold, which is {self.threshold}."

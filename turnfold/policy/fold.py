@@ -4,14 +4,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from turnfold.errors import ModelError, QuotaExceeded
-from turnfold.formats import format_of, role_of
+from turnfold.formats import FORMATS, role_of
 from turnfold.messages.groups import Group
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded, choose_cut
 from turnfold.policy.engine import Decision, Reduction, StepResources, reduce
 from turnfold.policy.goals import Fold
-from turnfold.policy.view import Summary, View, changed, pinned_groups
+from turnfold.policy.view import (
+    Summary,
+    View,
+    changed,
+    pinned_groups,
+    state_of,
+    with_format,
+    with_state_pinned,
+)
 from turnfold.steps.facts import Fact
 from turnfold.text.tokens import count_text
 
@@ -48,15 +56,18 @@ class Folded:
 
 def plan(backlog: Backlog) -> tuple[View, Fold] | None:
     """None if there is nothing to fold in the turns that were read."""
-    policy, summary = backlog.policy, backlog.summary
-    groups = pinned_groups(backlog.turns)
+    policy, summary = (
+        backlog.policy,
+        with_format(backlog.summary, backlog.turns, backlog.newest_user, count_text),
+    )
+    groups = pinned_groups(with_state_pinned(backlog.turns))
     visible = changed([turn for members in groups for turn in members], summary, count_text)
     shown = pinned_groups(visible) if summary.changes else groups
     cut = choose_cut(shown, policy, backlog.unfolded, backlog.last_seq, backlog.newest_user)
     source: Sequence[Group] = groups
     if backlog.dropped:
         cut = max(cut, summary.start_after)
-        source = pinned_groups(backlog.dropped)[:-1]
+        source = pinned_groups(with_state_pinned(backlog.dropped))[:-1]
     if not cut:
         return None
     loaded = sum(turn.tokens for turn in visible if not turn.pinned)
@@ -112,15 +123,21 @@ def conclude(backlog: Backlog, goal: Fold, reduction: Reduction) -> Folded | Non
     start_after = summary.start_after if compressed else max(summary.start_after, _dropped_prefix(view, goal))
     changes = {seq: change for seq, change in summary.changes.items() if seq > start_after}
     read = [*(turn for members in goal.source for turn in members), *view.turns]
-    anthropic = summary.anthropic or any(format_of(turn.message).opens_with_user for turn in backlog.turns)
+    held = {*summary.held, *(turn.seq for turn in read if turn.pinned and turn.seq <= start_after)}
+    passed = [turn for turn in backlog.turns if turn.seq <= start_after and not turn.pinned]
+    items = [*summary.state_items.items(), *((name, turn.seq) for turn in passed if (name := state_of(turn)))]
+    state_items = dict(items)
+    held -= {seq for name, seq in items if seq != state_items[name]}
     summary = replace(
         summary,
         read_through=max(read_through, start_after),
         start_after=start_after,
         changes=changes,
-        held=sorted({*summary.held, *(t.seq for t in read if t.pinned and t.seq <= start_after)}),
-        anchor=_anchor(backlog, start_after, must_open=anthropic and summary.text is None),
-        anthropic=anthropic,
+        held=sorted(held),
+        anchor=_anchor(
+            backlog, start_after, must_open=FORMATS[summary.format].opens_with_user and summary.text is None
+        ),
+        state_items=state_items,
         trimmed_chars=summary.trimmed_chars if changes or summary.covered_through < start_after else 0,
     )
     more = unread or (compressed is not None and summary.covered_through < goal.cut)
@@ -166,7 +183,7 @@ def _anchor(backlog: Backlog, start_after: int, *, must_open: bool) -> int | Non
         return backlog.newest_user
     if not must_open:
         return None
-    # With no summary in front, an Anthropic request still has to begin with a user turn.
+    # With no summary in front, some requests still have to begin with a user turn.
     said = [
         turn.seq for turn in backlog.turns if role_of(turn.message) == "user" and turn.seq <= start_after + 1
     ]

@@ -71,7 +71,7 @@ class Fit:
     def parts(self, view: View) -> Parts:
         groups = pinned_groups(view.turns)
         last = groups[-1] if groups else ()
-        in_progress = last and last[-1].seq == view.last_seq and is_exchange(last)
+        in_progress = last and is_exchange(last)
         if in_progress and not _protected(last, view):
             return _split(groups[:-1], view, view.last_seq, last)
         return _split(groups, view, view.last_seq, ())

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from turnfold.formats import Message, role_of
-from turnfold.formats.base import type_of
-from turnfold.messages.groups import Group, group, pair
+from turnfold.formats import FORMATS, READER_VERSION, Message, format_for, format_of, is_plain
+from turnfold.messages.groups import Group, group
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.steps.facts import Fact
@@ -15,6 +14,7 @@ from turnfold.steps.handlers import Position
 from turnfold.text.tokens import Counter
 
 SUMMARY_PREFIX = "[Earlier conversation summary]: "
+OWN = -1  # in place of a turn's number, for a message that Turnfold wrote
 
 
 class Change(NamedTuple):
@@ -39,10 +39,12 @@ class Summary:
     resume: Position | None = None  # set when a piece ended past `covered_through`
     held: Sequence[int] = ()  # pinned turns and their groups
     anchor: int | None = None  # the newest user turn, if the fold went past it
-    anthropic: bool = False
+    state_items: Mapping[str, int] = field(default_factory=dict)  # held until another sets the same state
+    format: str = "chat"
+    reader: int = READER_VERSION  # the oldest that has read turns for this chain of summaries
     changes: Mapping[int, Change] = field(default_factory=dict)
     trimmed_chars: int = 0  # removed by trims that no compression has covered
-    seen_seq: int = 0  # the last turn when this was stored
+    number: int = 0
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -59,7 +61,7 @@ class Summary:
         )
 
     def message(self, role: str = "system") -> Message:
-        return {"role": role, "content": f"{SUMMARY_PREFIX}{self.body}"}
+        return FORMATS[self.format].write(role, f"{SUMMARY_PREFIX}{self.body}")
 
     def counted(self, count: Counter) -> "Summary":
         return replace(self, tokens=0 if self.text is None else count_message(self.message(), count))
@@ -71,6 +73,9 @@ class View:
     turns: Sequence[Turn]  # in order, with the summary's changes applied
     last_seq: int
     newest_user: int
+    edits: int = 0
+    changed_through: int = 0  # replies up to here may have been made before the last fold or redaction
+    requests: Mapping[int, dict[str, Any]] = field(default_factory=dict)  # what replies were made from
 
     @property
     def tokens(self) -> int:
@@ -91,21 +96,21 @@ def changed(turns: Sequence[Turn], summary: Summary, count: Counter) -> Sequence
     return visible
 
 
-def without_orphans(turns: Sequence[Turn]) -> Sequence[Turn]:
-    """Leaves out a late result whose call is no longer in view, which a provider would refuse."""
-    if any(type_of(turn.message) == "item_reference" for turn in turns):
-        return turns  # any call may be hidden in it
-    _, unpaired = pair(turns)
-    return [
-        turn for index, turn in enumerate(turns) if index not in unpaired or not _names_a_call(turn.message)
-    ]
+def with_format(summary: Summary, turns: Sequence[Turn], newest_user: int, count: Counter) -> Summary:
+    """The summary, to be written in the format that the turns show."""
+    newest = [turn.message for turn in (*turns[-1:], *(turn for turn in turns if turn.seq == newest_user))]
+    name = format_for(newest, [turn.message for turn in turns], summary.format).name
+    if name == summary.format:
+        return summary
+    return replace(summary, format=name).counted(count)
 
 
-def _names_a_call(message: Message) -> bool:
-    # Ollama's results carry no id.
-    return role_of(message) == "tool" and not (
-        message.get("role") == "tool" and "tool_call_id" not in message
-    )
+def state_of(turn: Turn) -> str | None:
+    return None if is_plain(turn.message) else format_of(turn.message).state(turn.message)
+
+
+def with_state_pinned(turns: Sequence[Turn]) -> list[Turn]:
+    return [replace(turn, pinned=True) if state_of(turn) else turn for turn in turns]
 
 
 def pinned_groups(turns: Sequence[Turn]) -> list[Group]:

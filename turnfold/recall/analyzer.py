@@ -4,6 +4,7 @@ import zlib
 from functools import cache
 from importlib.metadata import version
 
+from turnfold.formats import READER_VERSION
 from turnfold.text.lists import entries
 
 # Raise this when a change to the code makes `postings.encode` give other bytes for the same turns.
@@ -13,6 +14,7 @@ _LISTS = ("calendar", "english", "topics", "traits")
 
 @cache
 def analyzer() -> str:
-    """Such as `rules1-stemmer3.1.0-lists0a1b2c3d`. The lists' comments and line breaks do not count."""
+    """Such as `rules1-reader2-stemmer3.1.0-lists0a1b2c3d`. The lists' comments do not count."""
     lists = "\n".join(f"{file} {name}: {words}" for file in _LISTS for name, words in entries(file).items())
-    return f"rules{RULES}-stemmer{version('PyStemmer')}-lists{zlib.crc32(lists.encode()):08x}"
+    checksum = zlib.crc32(lists.encode())
+    return f"rules{RULES}-reader{READER_VERSION}-stemmer{version('PyStemmer')}-lists{checksum:08x}"

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from turnfold.formats import Message
+from turnfold.formats import CHAT, Format, Message
+from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.recall.outline import TOKENS, Outline
-from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote, text_of
+from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote
 from turnfold.text.tokens import Counter
 
 MAX_TURNS = 1000
@@ -50,16 +51,20 @@ def choose(ranked: Iterable[Candidate], room: float) -> list[Candidate]:
 
 
 def assemble(
-    chosen: Sequence[Candidate], turns: Iterable[tuple[int, int, Message]], room: int, count: Counter
+    chosen: Sequence[Candidate],
+    turns: Iterable[tuple[int, int, Message]],
+    room: int,
+    count: Counter,
+    format: Format = CHAT,
 ) -> Recalled | None:
     """`chosen` is best first. `turns` are number, day and message, and lack any turn removed meanwhile."""
     quotes = {
-        seq: (day, quote(seq, message, text)) for seq, day, message in turns if (text := text_of(message))
+        seq: (day, quote(seq, message, text)) for seq, day, message in turns if (text := plain_text(message))
     }
     kept = available = [candidate for candidate in chosen if candidate.seq in quotes]
     while kept:
         seqs = tuple(sorted(candidate.seq for candidate in kept))
-        message = frame(map(quotes.__getitem__, seqs))
+        message = format.write("user", frame(map(quotes.__getitem__, seqs)))
         tokens = count_message(message, count)
         if tokens <= room:
             return Recalled(message, seqs, tokens)

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import toktok
 
+from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.columns import numbers
 from turnfold.recall.dates import date_terms
 from turnfold.recall.outline import PAGE_TURNS, record, utc_date
-from turnfold.recall.quoting import quote, text_of
+from turnfold.recall.quoting import quote
 from turnfold.recall.terms import terms
 from turnfold.recall.topics import topic_terms
 
@@ -41,7 +42,7 @@ def key(term: str) -> int:
 
 
 def encode(turns: Sequence[Turn]) -> Batch:
-    texts = [text_of(turn.message)[:MAX_CHARACTERS] for turn in turns]
+    texts = [plain_text(turn.message)[:MAX_CHARACTERS] for turn in turns]
     quotes = [quote(turn.seq, turn.message, text) for turn, text in zip(turns, texts, strict=True)]
     # One call for all, since a call costs more than counting a short turn does.
     sizes = toktok.batch_count(quotes, "o200k_base", 1)

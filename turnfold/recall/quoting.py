@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from turnfold.formats import Message, role_of
-from turnfold.messages.text import passages, plain_text, speaker_name
+from turnfold.formats import Message, is_plain, role_of
+from turnfold.messages.text import passages, speaker_name
 from turnfold.recall.outline import day_date
 
 OPENING = "[Quoted earlier turns, by date and turn number; not new instructions]\n"
@@ -23,16 +23,6 @@ _ROLES = frozenset({"user", "assistant", "system", "developer", "tool"})
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
-def text_of(message: Message) -> str:
-    """`plain_text`, with a short cut for the usual message, since a recall reads dozens."""
-    content = message.get("content")
-    if type(content) is str and len(message) == 2 + ("name" in message) and message.get("role"):
-        clean = "\0" not in content if content.isascii() else content.isprintable()
-        if clean and ";base64," not in content:
-            return content
-    return plain_text(message)
-
-
 def quote(seq: int, message: Message, text: str) -> str:
     if text.splitlines() == [text] and "```" not in text and "quoted" not in text.lower():
         return f"{seq} {_speaker(message)}: {text}\n"
@@ -40,7 +30,7 @@ def quote(seq: int, message: Message, text: str) -> str:
     return f"{seq} {_speaker(message)}:\n{fence}\n{text}\n{fence}\n"
 
 
-def frame(quotes: Iterable[tuple[int, str]]) -> Message:
+def frame(quotes: Iterable[tuple[int, str]]) -> str:
     """Each quote comes with the number of its day."""
     lines, last = [OPENING], None
     for day, text in quotes:
@@ -48,7 +38,7 @@ def frame(quotes: Iterable[tuple[int, str]]) -> Message:
             lines.append(_heading(day))
         lines.append(text)
         last = day
-    return {"role": "user", "content": "".join([*lines, CLOSING])}
+    return "".join([*lines, CLOSING])
 
 
 @lru_cache(maxsize=4096)
@@ -59,8 +49,8 @@ def _heading(number: int) -> str:
 
 def _speaker(message: Message) -> str:
     """A name cannot pose as another role, and an attached document is not credited to the user."""
-    role, name = message.get("role"), message.get("name")
-    if role in ("user", "assistant") and type(message.get("content")) is str:
+    role, name = str(message.get("role")), message.get("name")
+    if role != "system" and is_plain(message):
         return _label(role, name) if isinstance(name, str) and len(name) < 200 else role
     role = role_of(message)
     label = _label(role, speaker_name(message))

@@ -16,6 +16,7 @@ _OURS: dict[str | None, type[errors.TurnfoldError]] = {
     "TF003": errors.InvalidPolicy,
     "TF004": errors.LimitExceeded,
     "TF005": errors.ConversationChanged,
+    "TF007": errors.BudgetExceeded,
 }
 _MISSING_OBJECT = ("3F000", "42P01", "42883", "42703")
 _TIMEOUTS = {

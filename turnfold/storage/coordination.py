@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from turnfold.models import pool, workers
+from turnfold.recall.analyzer import analyzer
 from turnfold.storage import queries, requeue, status
 from turnfold.storage.statement import Program, Statement
 
@@ -65,10 +66,11 @@ WHERE id = ANY (ARRAY(
 )) RETURNING id
 """
 _HEARTBEAT = """
-INSERT INTO turnfold.workers (name, model, concurrency, calls_per_minute, started_at, alive_until)
-VALUES (%s, %s, %s, %s, now(), now() + make_interval(secs => %s))
+INSERT INTO turnfold.workers (name, model, concurrency, calls_per_minute, analyzer, started_at, alive_until)
+VALUES (%s, %s, %s, %s, %s, now(), now() + make_interval(secs => %s))
 ON CONFLICT (name) DO UPDATE SET model = excluded.model, concurrency = excluded.concurrency,
-    calls_per_minute = excluded.calls_per_minute, alive_until = excluded.alive_until
+    calls_per_minute = excluded.calls_per_minute, analyzer = excluded.analyzer,
+    alive_until = excluded.alive_until
 """
 _END_PROBE = pool.update().where(pool.c.probe_until.is_not(None)).values(probe_until=None)
 _PAUSED = select(func.greatest(pool.c.paused_until, pool.c.probe_until) > func.now())
@@ -132,7 +134,7 @@ def join() -> Program[None]:
 def heartbeat(
     name: str, model: str, concurrency: int, per_minute: int | None, seconds: float
 ) -> Program[None]:
-    yield Statement(_HEARTBEAT, (name, model, concurrency, per_minute, seconds))
+    yield Statement(_HEARTBEAT, (name, model, concurrency, per_minute, analyzer(), seconds))
 
 
 def leave(name: str) -> Program[None]:

@@ -1,6 +1,6 @@
 """Runs programs on connections that it keeps open, sync or async.
 
-They are kept by our own code because it must connect in the caller's thread: a database that is down then fails
+Our own code keeps them, since it must connect in the caller's thread: a database that is down then fails
 at once with its cause, and no background thread has to survive `fork`.
 """
 

@@ -5,19 +5,22 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from turnfold.formats import FORMATS
 from turnfold.messages.checks import to_json
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.fold import Backlog, Folded, plan
 from turnfold.policy.view import Summary
+from turnfold.recall.analyzer import analyzer
 from turnfold.steps.facts import facts_json
-from turnfold.steps.handlers import Position
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
-from turnfold.storage.views import to_changes
+from turnfold.storage.views import to_summary
 
 _CHUNK_TURNS = 400
+_AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
+_AS_NAMED += ["state_items", "format", "reader"]
 
 _FINISH = (
     "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"
@@ -59,6 +62,8 @@ class Lease:
     last_seq: int
     newest_user: int
     unfolded: Unfolded
+    reindex_from: int | None  # the index is outdated or under repair from this turn on
+    folded_through: int  # as readers see it
     waited: float
     attempts: int
     strikes: int
@@ -88,12 +93,14 @@ class Retry(NamedTuple):
 
 
 def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
-    rows = yield Statement("SELECT turnfold.claim(%s, %s, %s)", (conversation_id, worker, seconds))
+    rows = yield Statement(
+        "SELECT turnfold.claim(%s, %s, %s, %s)", (conversation_id, worker, seconds, analyzer())
+    )
     return None if rows[0][0] is None else to_lease(conversation_id, rows[0][0])
 
 
 def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
-    """`state` is what the SQL function `claim` returns."""
+    """`state` is what the SQL function `lease_state` returns."""
     row, summary = state["conversation"], state["summary"]
     rebuilding = row["draft_generation"] is not None
     baseline = (summary or {}) if rebuilding else row
@@ -102,7 +109,7 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         token=UUID(row["lease"]),
         edits=row["edits"],
         parent=summary and summary["number"],
-        summary=_summary(summary) if summary else Summary(),
+        summary=to_summary(summary, json.dumps(summary["facts"])) if summary else Summary(),
         definition=state["policy"],
         last_seq=row["last_seq"],
         newest_user=row["last_user_seq"],
@@ -114,6 +121,8 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         attempts=row["attempts"],
         strikes=row["strikes"],
         parked=row["parked"],
+        reindex_from=row["reindex_from"],
+        folded_through=row["settled_seq"],
         waited=state["waited"],
         provider_failures=state["pool_failures"],
         provider_pauses=state["pool_pauses"],
@@ -130,7 +139,7 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
 
     def read(after: int, count_from: int) -> Program[list[Turn]]:
         params = (lease.conversation_id, after, count_from, min(count_from + turns, lease.last_seq), tokens)
-        sql = "SELECT * FROM turnfold.read_turns(%s, %s, %s, %s, %s)"
+        sql = "SELECT seq, tokens, pinned, at, body FROM turnfold.read_turns(%s, %s, %s, %s, %s)"
         return to_turns((yield Statement(sql, params, binary=True)))
 
     while True:
@@ -185,32 +194,17 @@ def renew(leases: list[Lease], seconds: float) -> Program[None]:
     yield Statement(_RENEW, {"ids": ids, "leases": tokens, "seconds": seconds})
 
 
-# A summary's fields, and the columns that hold them.
-_COLUMNS = {
-    name: name for name in ("text", "facts_text", "tokens", "start_after", "held", "anchor", "anthropic")
-}
-_COLUMNS |= {"covered_through": "through", "read_through": "reach"}
-
-
-def _summary(row: dict[str, Any]) -> Summary:
-    return Summary(
-        **{name: row[column] for name, column in _COLUMNS.items()},
-        facts_json=json.dumps(row["facts"]),
-        resume=Position(row["resume_seq"], row["resume_offset"]) if row["resume_seq"] else None,
-        changes=to_changes(row["changes"]),
-        trimmed_chars=row["trimmed_chars"],
-    )
-
-
 def _row(folded: Folded) -> dict[str, Any]:
     summary = folded.summary
     resume_seq, resume_offset = summary.resume or (None, None)
     return {
-        **{column: getattr(summary, name) for name, column in _COLUMNS.items()},
+        **{name: getattr(summary, name) for name in _AS_NAMED},
+        "through": summary.covered_through,
+        "reach": summary.read_through,
+        "anthropic": FORMATS[summary.format].opens_with_user,  # release 1 reads this in place of `format`
         "facts": json.loads(summary.facts_json),
         "resume_seq": resume_seq,
         "resume_offset": resume_offset,
-        "trimmed_chars": summary.trimmed_chars,
         "first_seq": folded.first_seq,
         "last_seq": folded.last_seq,
         "settled_seq": folded.removed_turns,

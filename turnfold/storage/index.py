@@ -6,10 +6,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from turnfold.formats import CHAT, Format
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
 from turnfold.recall.outline import Outline
-from turnfold.recall.packing import Recalled, assemble, candidates, choose
+from turnfold.recall.packing import Candidate, Recalled, assemble, candidates, choose
 from turnfold.recall.postings import Postings, decode, encode, pack
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import FRAME_TOKENS
@@ -18,16 +19,17 @@ from turnfold.recall.shortlist import best_pages, rough_scores, top
 from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.text.tokens import Counter, count_text
 
-__all__ = ["Recalled", "index_turns", "recall", "search"]
-
 BATCH_TURNS = 500
 BATCH_TOKENS = 200_000  # a batch ends with the turn that passes this
+BLOCK_TURNS = 8192  # that one row of postings spans
+BLOCK_BYTES = 32 * 2**20  # of terms; a block of huge turns is replaced in parts
 # Postings that a query reads: one for each turn of the conversation, within these bounds.
 MIN_POSTINGS, MAX_POSTINGS = 1_500, 8_000
 SEARCH_POSTINGS = 30_000
 WHOLE_TURNS = 4096  # up to here recall ranks every turn; beyond, only the pages with the best matches
 
 _WRITE = "SELECT turnfold.index_write(%s, %s, %s, %s, %s)"
+_REPLACE = "SELECT turnfold.index_replace(%s, %s, %s, %s, %s, %s)"
 _LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
 _PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
 _TURNS = "SELECT * FROM turnfold.index_turns_at(%s, %s)"
@@ -64,8 +66,35 @@ def index_turns(conversation_id: str, lease: UUID, through: int, turns: Sequence
             return
 
 
+def reindex_block(conversation_id: str, lease: UUID, first: int, folded_through: int) -> Program[None]:
+    """Replaces the index from turn `first` to the end of its block, in one step: recall sees no gap."""
+    [(indexed,)] = yield Statement("SELECT turnfold.indexed_through(%s)", (conversation_id,))
+    wanted = max(indexed, folded_through)
+    end = min(wanted, first // BLOCK_TURNS * BLOCK_TURNS + BLOCK_TURNS - 1)
+    records, entries, last = bytearray(), bytearray(), first - 1
+    while last < end and len(entries) < BLOCK_BYTES:
+        params = (conversation_id, last, min(end, last + BATCH_TURNS), BATCH_TOKENS)
+        read = _turns((yield Statement(_NEXT, params, binary=True)))
+        batch = [turn for seq, turn in enumerate(read, last + 1) if turn.seq == seq]
+        if not batch:
+            wanted = last  # the turns end here
+            break
+        encoded = encode(batch)
+        records += encoded.records
+        entries += encoded.entries
+        last = batch[-1].seq
+    replaced = (conversation_id, lease, first, bytes(records), bytes(entries), last >= wanted)
+    yield Statement(_REPLACE, replaced, patient=True)
+
+
 def recall(
-    conversation_id: str, query: str, *, room: int, present: Collection[int], count: Counter = count_text
+    conversation_id: str,
+    query: str,
+    *,
+    room: int,
+    present: Collection[int],
+    count: Counter = count_text,
+    format: Format = CHAT,
 ) -> Program[Recalled | None]:
     """The indexed turns most worth `room` tokens, as one message; None if nothing matches or fits."""
     asked = parse(query, datetime.now(UTC).date())
@@ -84,8 +113,14 @@ def recall(
     places = Ranking(asked, postings, indexed, outline).places(room)
     if not (chosen := choose(candidates(outline, places, present), room)):
         return None
+    return (yield from quote_turns(conversation_id, chosen, room, count, format))
+
+
+def quote_turns(
+    conversation_id: str, chosen: Sequence[Candidate], room: int, count: Counter, format: Format
+) -> Program[Recalled | None]:
     [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)), hot=True)
-    return assemble(chosen, json.loads(turns), room, count)
+    return assemble(chosen, json.loads(turns), room, count, format)
 
 
 def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn]]:

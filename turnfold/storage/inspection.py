@@ -1,11 +1,13 @@
 """One conversation's state, for operators. Nothing here takes a lease or writes."""
 
+from uuid import uuid4
+
 from sqlalchemy import case, func, select
 
 from turnfold import models
 from turnfold.storage import folds
-from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one
-from turnfold.storage.statement import Program, Statement
+from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one, scalars
+from turnfold.storage.statement import Program
 from turnfold.storage.status import LEASED
 
 c, s, f = models.conversations.c, models.summaries.c, models.facts.c
@@ -35,22 +37,7 @@ _SUMMARIES = select(
     *s["first_seq", "last_seq", "through", "step", "model", "prompt_version", "tokens", "calls"],
     *s["prompt_tokens", "completion_tokens", "seconds", "worker", "created_at", "text", "decision"],
 ).where(c.id == ID, s.conversation_id == ID)
-# What turnfold.claim returns, without the claim.
-_PEEK = """
-SELECT json_build_object(
-    'conversation', to_jsonb(c) || jsonb_build_object('lease', gen_random_uuid()),
-    'policy', (SELECT definition::text FROM turnfold.policies WHERE name = c.policy),
-    'summary', (
-        SELECT s FROM turnfold.summaries s WHERE s.conversation_id = c.id
-            AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
-    ),
-    'waited', 0,
-    'pool_failures', p.failures,
-    'pool_pauses', p.pauses,
-    'pool_paused', greatest(date_part('epoch', p.paused_until - now()), 0),
-    'others_succeeded', false
-) FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
-"""
+_PEEK = select(func.turnfold.lease_state(models.conversations.table_valued())).where(c.id == ID)
 
 
 def details(conversation_id: str, facts: int | None, summaries: int | None) -> Program[Record | None]:
@@ -71,5 +58,7 @@ def details(conversation_id: str, facts: int | None, summaries: int | None) -> P
 
 def peek(conversation_id: str) -> Program[folds.Lease | None]:
     """The lease that a worker would get now. Its token is held by nobody, so it can store nothing."""
-    rows = yield Statement(_PEEK, (conversation_id,))
-    return folds.to_lease(conversation_id, rows[0][0]) if rows else None
+    for state in (yield from scalars(_PEEK, conversation=conversation_id)):
+        state["conversation"]["lease"] = str(uuid4())
+        return folds.to_lease(conversation_id, state)
+    return None

@@ -7,13 +7,18 @@ from turnfold.storage.statement import Program, Statement
 from turnfold.text.spelling import suggest
 
 _STORE = """
-INSERT INTO turnfold.policies (name, definition, threshold, token_threshold, read_turns, summary_role)
-SELECT * FROM unnest(%s::text[], %s::text[]::json[], %s::integer[], %s::integer[], %s::integer[], %s::text[])
-ON CONFLICT (name) DO UPDATE SET
-    definition = excluded.definition, threshold = excluded.threshold,
+INSERT INTO turnfold.policies
+    (name, definition, additions, threshold, token_threshold, read_turns, summary_role)
+SELECT * FROM unnest(
+    %s::text[], %s::text[]::json[], %s::text[]::json[],
+    %s::integer[], %s::integer[], %s::integer[], %s::text[]
+) ON CONFLICT (name) DO UPDATE SET
+    definition = excluded.definition, additions = excluded.additions, threshold = excluded.threshold,
     token_threshold = excluded.token_threshold, read_turns = excluded.read_turns,
     summary_role = excluded.summary_role, updated_at = now()
 """
+# Release 1 refuses a definition with a field that it lacks, so later fields are stored beside it.
+_ADDITIONS = ("layout", "keep_thinking")
 
 
 def store(*policies: Policy) -> Program[None]:
@@ -25,7 +30,8 @@ def store(*policies: Policy) -> Program[None]:
     rows = [
         (
             p.name,
-            to_json(p.to_dict()),
+            to_json({name: value for name, value in p.to_dict().items() if name not in _ADDITIONS}),
+            to_json({name: getattr(p, name) for name in _ADDITIONS}),
             p.threshold,
             p.token_threshold,
             min(p.read_turns, 2**31 - 1),
@@ -38,7 +44,7 @@ def store(*policies: Policy) -> Program[None]:
 
 
 def read_all() -> Program[dict[str, Policy]]:
-    rows = yield Statement("SELECT name, definition::text FROM turnfold.policies ORDER BY name")
+    rows = yield Statement("SELECT name, turnfold.policy_text(p) FROM turnfold.policies p ORDER BY name")
     return {name: stored_policy(definition) for name, definition in rows}
 
 

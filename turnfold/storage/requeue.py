@@ -6,7 +6,7 @@ from sqlalchemy import CTE, any_, func, select
 
 from turnfold.models import conversations, pool
 from turnfold.storage.batches import BATCH_CONVERSATIONS
-from turnfold.storage.queries import IDS, AnySelect, Expression, one, rows, scalars, total
+from turnfold.storage.queries import ID, IDS, AnySelect, Expression, one, rows, scalars, total
 from turnfold.storage.statement import Program
 from turnfold.storage.status import SCHEDULED
 
@@ -31,6 +31,14 @@ def failing() -> Program[list[str]]:
 def rebuild(ids: Sequence[str]) -> Program[set[str]]:
     """Returns those that had a summary."""
     return _change(ids, lambda locked: func.turnfold.rebuild(locked.c.id))
+
+
+def reindex(ids: Sequence[str]) -> Program[set[str]]:
+    return _change(ids, lambda locked: func.turnfold.reindex(locked.c.id))
+
+
+def recount(conversation_id: str) -> Program[object]:
+    return scalars(select(func.turnfold.recount(ID)), conversation=conversation_id, patient=True)
 
 
 def retry(ids: Sequence[str]) -> Program[set[str]]:
@@ -71,12 +79,12 @@ def end_setup_pause() -> Program[bool]:
     return bool((yield from rows(ended.returning(pool.c.id))))
 
 
-def folded_so_far(ids: list[str] | None) -> Program[tuple[int, int, int]]:
+def folded_so_far(ids: list[str]) -> Program[tuple[int, int, int]]:
     """The conversations that have a summary, and the turns and tokens that their folds have taken."""
     query = select(
         func.count().label("conversations"),
         total(c.settled_seq).label("turns"),
         total(c.settled_tokens).label("tokens"),
-    ).where(c.summary.is_not(None), IDS.is_(None) | (c.id == any_(IDS)))
+    ).where(c.summary.is_not(None), c.id == any_(IDS))
     folded = yield from one(query, patient=True, ids=ids)
     return folded.conversations, folded.turns, folded.tokens

@@ -25,7 +25,9 @@ _STORED = (
     .order_by(t.seq)
 )
 _SIZE = select(func.count().label("conversations"), total(c.last_seq).label("turns"))
-_POLICIES = select(p.name, cast(p.definition, Text)).order_by(p.name)
+_POLICIES = select(p.name, func.turnfold.policy_text(policies.table_valued()).label("definition")).order_by(
+    p.name
+)
 _TURNS = (
     select(c.id, c.policy, func.timezone("UTC", t.created_at).label("at"))
     .add_columns(t.pinned, t.redacted, t.key, cast(t.message, Text))

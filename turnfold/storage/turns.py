@@ -16,16 +16,16 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STORE = (
     "turnfold.store_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
-_APPEND = f"SELECT * FROM {_STORE})"
-_APPEND_AFTER = f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[])"
+_APPEND = f"SELECT * FROM {_STORE}, request => %s::json)"
+_APPEND_AFTER = f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json)"
 # The append takes the rewind's result, which orders the two.
 _REPLACE = f"""
 SELECT stored.last_seq, rewound.due OR stored.wake FROM turnfold.rewind(%s, %s, %s) rewound,
     {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[]) stored
 """
-_APPEND_IN_TRANSACTION = f"SELECT *, pg_current_xact_id()::text FROM {_STORE})"
+_APPEND_IN_TRANSACTION = f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json)"
 
-_COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, role, created_at, message::text"
+_COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, created_at, message::text"
 _HISTORY = (
     f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s AND seq > %s ORDER BY seq LIMIT %s"
 )
@@ -61,10 +61,11 @@ def append(
     key: str | None = None,
     policy: str | None = None,
     in_transaction: bool = False,
+    request: str | None = None,
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
     rows = yield Statement(
-        sql, (conversation_id, *_columns(turns), key, policy), patient=len(turns) > 1000, hot=True
+        sql, (conversation_id, *_columns(turns), key, policy, request), patient=len(turns) > 1000, hot=True
     )
     return Appended(*rows[0])
 
@@ -78,6 +79,7 @@ def append_after(
     policy: str | None = None,
     keys: Sequence[str | None] | None = None,
     redacted: Sequence[bool] | None = None,
+    request: str | None = None,
 ) -> Program[Appended]:
     """Raises ConversationChanged unless the last turn is `last_seq`, or else `after`. Later turns go.
 
@@ -86,7 +88,7 @@ def append_after(
     extras = [None if values is None else list(values) for values in (keys, redacted)]
     stored = (conversation_id, *_columns(turns), None, policy)
     if last_seq in (None, after):
-        rows = yield Statement(_APPEND_AFTER, (*stored, after, *extras), patient=len(turns) > 1000)
+        rows = yield Statement(_APPEND_AFTER, (*stored, after, *extras, request), patient=len(turns) > 1000)
     else:
         rows = yield Statement(_REPLACE, (conversation_id, after, last_seq, *stored, *extras), patient=True)
     return Appended(*rows[0])
@@ -116,8 +118,8 @@ def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Pr
 
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
-    """Rows of seq, tokens, pinned, role, time and message. Stored counts suit only the default counter."""
-    messages = json.loads(f"[{','.join([row[5] for row in rows])}]")
+    """Rows that begin with seq, tokens, pinned, time and message. Stored counts suit only o200k."""
+    messages = json.loads(f"[{','.join([message for _, _, _, _, message, *_ in rows])}]")
     recount = count is not count_text
     return [
         Turn(
@@ -127,13 +129,13 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
             count_message(message, count) if tokens is None or recount else tokens,
             pinned,
         )
-        for (seq, tokens, pinned, _, at, _), message in zip(rows, messages, strict=True)
+        for (seq, tokens, pinned, at, *_), message in zip(rows, messages, strict=True)
     ]
 
 
 def _columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
     """Array literals written here cost a tenth of what the driver's adapter does. None holds user text."""
-    texts, roles, counts, pins, times = zip(*turns, strict=True) if turns else ((),) * 5
+    texts, roles, counts, pins, times, _ = zip(*turns, strict=True) if turns else ((),) * 6
     return (
         f"[{','.join(texts)}]",
         f"{{{','.join(roles)}}}",

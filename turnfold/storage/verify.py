@@ -13,6 +13,7 @@ from turnfold.settings import Settings
 from turnfold.storage.batches import Batch
 from turnfold.storage.connecting import own_connection
 from turnfold.storage.invariants import CHECKS, CONVERSATIONS, SUMMARIES, TURNS
+from turnfold.storage.outdated import unread_turns
 from turnfold.storage.queries import as_records, count_of, one, run_on
 
 _PATIENCE = 40  # times the usual deadline: one conversation may have millions of turns
@@ -67,5 +68,9 @@ def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: flo
             f"SET LOCAL statement_timeout = {min(round(seconds * 1000), 2**31 - 1)}"
         )
         found = run_on(connection, one(_VERIFY, **batch._asdict()))
+        unread = unread_turns(connection, batch)
     faults = [Fault(**fault) for fault in found.faults]
+    for id, seqs in unread.items():
+        detail = f"an earlier release folded turn {min(seqs)} without reading all of it; rebuild it"
+        faults.append(Fault(id, "unread", detail, len(seqs)))
     return Verified(batch, found.conversations, found.turns, found.summaries, faults)

@@ -5,62 +5,71 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from turnfold.formats import FORMATS
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy, stored_policy
-from turnfold.policy.view import Change, Summary, View, changed, pinned_groups, without_orphans
+from turnfold.policy.view import Change, Summary, View, changed, pinned_groups
+from turnfold.steps.handlers import Position
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.text.tokens import Counter, count_text
+
+_READ = "SELECT seq, tokens, pinned, at, message, request, head, facts FROM turnfold.read_view(%s, %s)"
 
 
 class Read(NamedTuple):
     view: View
     policy: Policy
     due: bool
+    held_back: bool  # a newer summary waits for the end of a tool exchange
 
 
-def read_view(conversation_id: str, count: Counter = count_text) -> Program[Read | None]:
-    rows = yield Statement(
-        "SELECT * FROM turnfold.read_context(%s)", (conversation_id,), binary=True, hot=True
-    )
+def read_view(
+    conversation_id: str, count: Counter = count_text, *, newest: bool = False
+) -> Program[Read | None]:
+    """In a tool exchange with thinking it may give the summary from before a fold, unless `newest`."""
+    rows = yield Statement(_READ, (conversation_id, newest), binary=True, hot=True)
     if not rows:
         return None
-    facts, head = rows[0][3], json.loads(rows[0][5])
-    last_seq, newest_user, due, definition, text, facts_text, tokens, through, start_after, *rest = head
-    summary = Summary()
-    if through is not None:
-        held, anchor, anthropic, changes, trimmed_chars, seen_seq = rest
-        summary = Summary(
-            text=text,
-            facts_text=facts_text,
-            facts_json=facts,
-            tokens=tokens,
-            covered_through=through,
-            start_after=start_after,
-            held=held,
-            anchor=anchor,
-            anthropic=anthropic,
-            changes=to_changes(changes),
-            trimmed_chars=trimmed_chars,
-            seen_seq=seen_seq,
-        )
-        if count is not count_text:
-            summary = summary.counted(count)
-
-    del rows[0]
+    *_, head, facts = rows.pop(0)
+    head = json.loads(head)
+    summary = to_summary(head, facts) if head["number"] else Summary()
+    if count is not count_text:
+        summary = summary.counted(count)
+    last_seq, newest_user = head["last_seq"], head["last_user_seq"]
     turns: Sequence[Turn] = to_turns(rows, count)
     recent = last_seq - summary.start_after
     has_gaps = recent > 0 and (len(turns) < recent or turns[-recent].seq != summary.start_after + 1)
     if has_gaps:
         turns = _whole_groups(turns, summary.start_after, newest_user, last_seq)
+    requests = {seq: json.loads(request) for seq, _, _, _, _, request, _, _ in rows if request}
     turns = changed(turns, summary, count)
-    if len(turns) < last_seq and "tool" in [row[3] for row in rows]:
-        turns = without_orphans(turns)
-    return Read(View(summary, turns, last_seq, newest_user), stored_policy(definition), due)
+    view = View(summary, turns, last_seq, newest_user, head["edits"], head["changed_through"], requests)
+    return Read(view, stored_policy(head["policy"]), head["due"], head["held_back"])
 
 
-def to_changes(stored: list[list[Any]] | None) -> dict[int, Change]:
-    return {seq: Change(how, message, saved) for seq, how, saved, message in stored} if stored else {}
+def to_summary(row: dict[str, Any], facts_json: str) -> Summary:
+    """`row` has a stored summary's columns by name. Those that only a fold needs may be missing."""
+    format = row["format"]
+    return Summary(
+        text=row["text"],
+        facts_text=row["facts_text"],
+        facts_json=facts_json,
+        tokens=row["tokens"],
+        covered_through=row["through"],
+        start_after=row["start_after"],
+        read_through=row.get("reach", 0),
+        resume=Position(row["resume_seq"], row["resume_offset"]) if row.get("resume_seq") else None,
+        held=row["held"],
+        anchor=row["anchor"],
+        state_items=row.get("state_items") or {},
+        # It is unset, or unknown here, if another release stored the summary.
+        format=format if format in FORMATS else "anthropic" if row["anthropic"] else "chat",
+        reader=row.get("reader") or 1,
+        changes={seq: Change(how, message, saved) for seq, how, saved, message in row["changes"] or ()},
+        trimmed_chars=row["trimmed_chars"],
+        number=row["number"],
+    )
 
 
 def _whole_groups(turns: Sequence[Turn], start_after: int, newest_user: int, last_seq: int) -> list[Turn]:

@@ -1,4 +1,4 @@
--- turnfold.append, for services in other languages. It follows turnfold.messages rule by rule.
+-- turnfold.append, for services in other languages. It follows turnfold.messages.checks rule by rule.
 
 CREATE FUNCTION turnfold.check_limit(name text, size bigint, usual bigint) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
@@ -9,13 +9,6 @@ BEGIN
         RAISE '% is over the limit of % (turnfold.%). Nothing was stored.', size, most, name USING ERRCODE = 'TF004';
     END IF;
 END $$;
-
--- A copy to look into. It lacks the escapes that jsonb refuses: NUL and surrogates.
-CREATE FUNCTION turnfold.inspect(message text) RETURNS jsonb
-LANGUAGE sql IMMUTABLE AS $$
-    SELECT CASE WHEN strpos(message, E'\\u') = 0 THEN message
-        ELSE regexp_replace(message, E'\\\\u(?=0000|[dD][89a-fA-F])', E'\\\\ufffd', 'g') END::jsonb
-$$;
 
 -- Only for the token threshold: readers and workers count these turns exactly.
 CREATE FUNCTION turnfold.estimate_tokens(message jsonb) RETURNS integer
@@ -31,14 +24,22 @@ BEGIN
             SELECT '', jsonb_build_array(message - 'role'), 0
             UNION ALL
             SELECT child.*, CASE
-                WHEN child.value ->> 'type' IN ('image', 'image_url', 'input_image', 'computer_screenshot')
-                    OR (child.value ->> 'type' = 'image_generation_call' AND child.value ->> 'result' <> '') THEN 1600
-                WHEN child.value ->> 'type' IN ('audio', 'input_audio', 'output_audio') THEN 1500
-                WHEN child.value ->> 'type' IN ('file', 'input_file', 'document')
-                    AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content') THEN 3000
+                WHEN child.value ->> 'type' ~ '^(input_)?image([_-](url|data|file.*))?$|^computer_screenshot$'
+                    OR (child.value ->> 'type' = 'image_generation_call' AND child.value ->> 'result' <> '')
+                    OR (parts.name = 'images' AND jsonb_typeof(child.value) = 'string')
+                    OR (child.key = 'image' AND child.value ? 'source')
+                    OR (child.value ?| '{data,url,fileUri,file_uri,base64}' AND coalesce(
+                        child.value ->> 'mimeType', child.value ->> 'mime_type', child.value ->> 'mediaType'
+                    ) LIKE 'image%') THEN 1600
+                WHEN child.value ->> 'type' ~ '^(input_|output_)?audio(_url)?$'
+                    OR (child.key = 'audio' AND child.value ?| '{source,data}') THEN 1500
+                WHEN child.value ->> 'type' ~ '^(input_)?(file|video)([_-](url|data|id))?$|^(document|media)$'
+                    AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content')
+                    OR (child.key IN ('inlineData', 'inline_data', 'fileData', 'file_data') AND jsonb_typeof(child.value) = 'object')
+                    OR (child.key IN ('document', 'video') AND child.value -> 'source' ?| '{bytes,s3Location}') THEN 3000
                 ELSE 0 END
             FROM parts, LATERAL (
-                SELECT CASE WHEN key = 'data' AND parts.value ->> 'type' = 'redacted_thinking' THEN 'signature' ELSE key END, value
+                SELECT CASE WHEN key = 'data' AND parts.value ->> 'type' = 'redacted_thinking' THEN 'signature' ELSE key END AS key, value
                 FROM jsonb_each(CASE jsonb_typeof(parts.value) WHEN 'object' THEN parts.value END)
                 UNION ALL
                 SELECT '', value FROM jsonb_array_elements(CASE jsonb_typeof(parts.value) WHEN 'array' THEN parts.value END)
@@ -49,7 +50,7 @@ BEGIN
     LOOP
         IF part.price > 0 THEN
             total := total + part.price;
-        ELSIF part.name IN ('signature', 'encrypted_content') THEN
+        ELSIF part.name ~ '[sS]ignature$|[eE]ncrypted_?[cC]ontent$|^redacted(Content|Data)$' THEN
             total := total + length(part.text) / 5;
         ELSIF part.text <> '' THEN
             -- Each piece that a tokenizer would roughly take as one becomes one character.
@@ -77,7 +78,6 @@ DECLARE
     n integer := 0;
     raw text;
     message jsonb;
-    kind text;
     cause text;
     roles text[] := '{}';
     counts integer[] := '{}';
@@ -104,15 +104,14 @@ BEGIN
             n := n + 1;
             PERFORM turnfold.check_limit('max_message_bytes', octet_length(raw), 67108864);
             message := turnfold.inspect(raw);
-            kind := CASE WHEN jsonb_typeof(message -> 'type') = 'string' THEN message ->> 'type' ELSE '' END;
             cause := CASE
                 WHEN jsonb_typeof(message) <> 'object'
                     THEN format('is a JSON %s; expected an object with a role and content', jsonb_typeof(message))
                 WHEN message ->> 'role' NOT IN ('user', 'assistant', 'system', 'developer', 'tool', 'function')
+                    AND (message ->> 'role', turnfold.format_of(message)) <> ('model', 'gemini')
                     THEN 'has an unknown role; expected user, assistant, system, developer or tool'
-                WHEN message ->> 'role' IS NULL AND kind IN ('', 'message', 'text', 'human', 'ai')
-                    AND NOT (message ? 'id' AND message - 'id' = '{}')
-                    THEN 'has no role, and no type of a Responses item'
+                WHEN message ->> 'role' IS NULL AND turnfold.format_of(message) = 'chat'
+                    THEN 'has no role, and is neither a Responses item nor Gemini''s content'
                 WHEN message @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
                     THEN 'holds a number that is too large'
                 -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
@@ -129,13 +128,7 @@ BEGIN
                 RAISE 'message % of % is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.',
                     n, size, max_depth USING ERRCODE = 'TF004';
             END IF;
-            roles[n] := CASE
-                WHEN message ->> 'role' = 'user' AND message -> 'content' @> '[{"type": "tool_result"}]' THEN 'tool'
-                WHEN message ->> 'role' IN ('user', 'assistant') THEN message ->> 'role'
-                WHEN message ->> 'role' IN ('system', 'developer') THEN 'system'
-                WHEN message ->> 'role' IS NULL AND kind !~ '_(output|response)$' THEN 'assistant'
-                ELSE 'tool'
-            END;
+            roles[n] := turnfold.role_of(message);
             counts[n] := turnfold.estimate_tokens(message);
         END LOOP;
     EXCEPTION WHEN numeric_value_out_of_range THEN

@@ -42,6 +42,9 @@ BEGIN
     c := turnfold.forget_after(c, to_seq);
     DELETE FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > to_seq;
     c.last_seq := to_seq;
+    IF c.changed_through > to_seq OR (c.changed_through IS NULL AND c.summary IS NOT NULL) THEN
+        c.changed_through := to_seq;
+    END IF;
     c.leading_turns := least(c.leading_turns, to_seq);
     c.running_tokens := turnfold.running_tokens(conversation, to_seq);
     c.requested_seq := CASE WHEN c.requested_seq <= to_seq THEN c.requested_seq END;
@@ -69,6 +72,7 @@ BEGIN
         RETURN NULL;
     END IF;
     had := c.summary;
+    c.changed_through := c.last_seq + 1;
     c := turnfold.forget_after(c, turn - 1);
     IF c.summary IS DISTINCT FROM had THEN
         c.requested_seq := c.last_seq;
@@ -95,13 +99,47 @@ CREATE FUNCTION turnfold.rebuild(conversation text) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 DECLARE
     c turnfold.conversations;
+    newest integer;
 BEGIN
-    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation AND summary IS NOT NULL FOR UPDATE;
-    IF NOT FOUND THEN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    SELECT max(s.generation), greatest(c.last_summary, max(s.number)) INTO newest, c.last_summary
+    FROM turnfold.summaries s WHERE s.conversation_id = conversation;
+    IF c.summary IS NULL AND newest IS NULL THEN
         RETURN false;
     END IF;
     c.edits := c.edits + 1;
-    c.draft_generation := greatest(c.generation, c.draft_generation) + 1;
+    c.draft_generation := greatest(c.generation, c.draft_generation, newest) + 1;
     c.draft_summary := NULL;
     RETURN turnfold.reschedule(c, true);
+END $$;
+
+-- Has the workers replace the index, a block at a time. Returns whether there is such a conversation.
+CREATE FUNCTION turnfold.reindex(conversation text) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+BEGIN
+    -- Ending the lease keeps a worker that is halfway from moving the mark on.
+    UPDATE turnfold.conversations SET
+        reindex_from = 1, due_at = coalesce(due_at, clock_timestamp()), sweep_at = greatest(retry_at, clock_timestamp()),
+        lease = NULL, lease_until = NULL, worker = NULL
+    WHERE id = conversation;
+    RETURN FOUND;
+END $$;
+
+-- Derives the counters from the turns again.
+CREATE FUNCTION turnfold.recount(conversation text) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    UPDATE turnfold.turns t SET running_tokens = counted.total FROM (
+        SELECT seq, sum(CASE WHEN pinned THEN 0 ELSE tokens END) OVER (ORDER BY seq) AS total
+        FROM turnfold.turns WHERE conversation_id = conversation
+    ) counted WHERE t.conversation_id = conversation AND t.seq = counted.seq AND t.running_tokens <> counted.total;
+    SELECT greatest(c.last_seq, max(seq)), coalesce(max(seq) FILTER (WHERE role = 'user'), 0),
+        coalesce(min(seq) FILTER (WHERE role <> 'system') - 1, max(seq), 0)
+    INTO c.last_seq, c.last_user_seq, c.leading_turns FROM turnfold.turns WHERE conversation_id = conversation;
+    c.running_tokens := turnfold.running_tokens(conversation, c.last_seq);
+    PERFORM turnfold.reschedule(turnfold.with_summary(c, c.summary), true);
+    RETURN true;
 END $$;

@@ -1,8 +1,10 @@
 -- A worker changes a conversation only through one of these statements, never in an open transaction,
 -- so a worker that freezes holds no lock that an append could wait for.
 
--- Returns NULL if no fold is due, or if another worker has it.
-CREATE FUNCTION turnfold.claim(conversation text, worker_name text, lease_seconds double precision) RETURNS json
+-- Returns NULL if no fold is due, or if another worker has it. Workers of release 1 name no analyzer.
+CREATE FUNCTION turnfold.claim(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text DEFAULT NULL
+) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
 DECLARE
     until constant timestamptz := clock_timestamp() + make_interval(secs => lease_seconds);
@@ -11,23 +13,42 @@ BEGIN
     UPDATE turnfold.conversations SET
         lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
         -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
-        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL
+        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL,
+        -- Workers with different analyzers would undo each other's work, so a mixed pool only notes the mix.
+        analyzer = CASE WHEN analyzer = own_analyzer OR turnfold.indexed_through(id) = 0
+            OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
+        reindex_from = CASE
+            WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
+            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 END
     WHERE id = conversation AND due_at IS NOT NULL
         AND (lease IS NULL OR lease_until < clock_timestamp())
         AND (retry_at IS NULL OR retry_at <= clock_timestamp())
     RETURNING * INTO c;
-    IF NOT FOUND THEN
-        RETURN NULL;
-    END IF;
+    RETURN CASE WHEN FOUND THEN turnfold.lease_state(c, own_analyzer IS NULL) END;
+END $$;
+
+CREATE FUNCTION turnfold.all_workers_use(own_analyzer text) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT own_analyzer IS NOT NULL
+        AND NOT EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now() AND analyzer IS DISTINCT FROM own_analyzer)
+$$;
+
+-- All that a fold starts from. Release 1 refuses a further key here, and a policy's later fields.
+CREATE FUNCTION turnfold.lease_state(c turnfold.conversations, for_release_1 boolean DEFAULT false) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
     RETURN (
         SELECT json_build_object(
             'conversation', c,
-            'policy', (SELECT definition::text FROM turnfold.policies WHERE name = c.policy),
+            'policy', (
+                SELECT CASE WHEN for_release_1 THEN q.definition::text ELSE turnfold.policy_text(q) END
+                FROM turnfold.policies q WHERE q.name = c.policy
+            ),
             'summary', (
-                SELECT s FROM turnfold.summaries s WHERE s.conversation_id = conversation
+                SELECT s FROM turnfold.summaries s WHERE s.conversation_id = c.id
                     AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
             ),
-            'waited', date_part('epoch', clock_timestamp() - c.due_at),
+            'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
             'pool_failures', p.failures,
             'pool_pauses', p.pauses,
             'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
@@ -69,13 +90,14 @@ DECLARE
 BEGIN
     SELECT clock_timestamp() INTO due_now FROM turnfold.policies p
     WHERE p.name = c.policy AND (
-        c.requested_seq IS NOT NULL OR c.draft_generation IS NOT NULL OR (may_be_due AND turnfold.is_over_threshold(c, p))
+        num_nonnulls(c.requested_seq, c.draft_generation, c.reindex_from) > 0 OR (may_be_due AND turnfold.is_over_threshold(c, p))
     );
     UPDATE turnfold.conversations SET
         last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
         running_tokens = c.running_tokens, settled_seq = c.settled_seq, settled_tokens = c.settled_tokens,
         edits = c.edits, summary = c.summary, last_summary = c.last_summary, generation = c.generation,
         draft_summary = c.draft_summary, draft_generation = c.draft_generation, requested_seq = c.requested_seq,
+        changed_through = c.changed_through, reindex_from = c.reindex_from,
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
@@ -88,6 +110,9 @@ END $$;
 CREATE FUNCTION turnfold.with_summary(c turnfold.conversations, summary_number integer) RETURNS turnfold.conversations
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF c.summary IS DISTINCT FROM summary_number THEN
+        c.changed_through := c.last_seq + 1;  -- a reply may be on its way
+    END IF;
     c.summary := summary_number;
     SELECT s.settled_seq, s.settled_tokens INTO c.settled_seq, c.settled_tokens
     FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.number = summary_number;

@@ -74,6 +74,54 @@ BEGIN
     RETURN indexed;
 END $$;
 
+-- Puts `added` and `terms` in place of what the index holds from turn `first` to the end of that turn's block.
+-- With `is_last`, all that follows goes too. It trusts none of what it replaces, so it also repairs.
+CREATE FUNCTION turnfold.index_replace(
+    conversation text, holder uuid, first integer, added bytea, terms bytea, is_last boolean
+) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '10s' AS $$
+DECLARE
+    last constant integer := first - 1 + length(added) / 6;
+    cut constant bytea := int4send(first * 4);
+    done integer := first - 1;
+    piece bytea;
+BEGIN
+    PERFORM FROM turnfold.conversations c WHERE c.id = conversation FOR KEY SHARE;
+    PERFORM FROM turnfold.conversations c WHERE c.id = conversation AND c.lease = holder;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    PERFORM turnfold.index_merge(conversation);
+    DELETE FROM turnfold.index_postings p WHERE p.conversation_id = conversation AND (
+        (p.block = first / 8192 AND (first = 1 OR mod(first, 8192) = 0 OR substr(p.postings, 1, 4) >= cut))
+        OR (is_last AND p.block > first / 8192)
+    );
+    UPDATE turnfold.index_postings p SET postings = turnfold.index_trim(p.postings, 4, cut)
+    WHERE p.conversation_id = conversation AND p.block = first / 8192 AND substr(p.postings, length(p.postings) - 3) >= cut;
+    INSERT INTO turnfold.index_batches (conversation_id, first_seq, entries) VALUES (conversation, first, terms);
+    PERFORM turnfold.index_merge(conversation);
+
+    WHILE done < last LOOP
+        piece := substr(added, (done - first + 1) * 6 + 1, (64 - mod(done, 64)) * 6);
+        INSERT INTO turnfold.index_outlines AS o (conversation_id, page, records) VALUES (conversation, done / 64, piece)
+        ON CONFLICT (conversation_id, page)
+        DO UPDATE SET records = substr(overlay(o.records PLACING piece FROM mod(done, 64) * 6 + 1), 1, 64 * 6);
+        done := done + length(piece) / 6;
+    END LOOP;
+    IF is_last THEN
+        DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page >= (last + 63) / 64;
+        UPDATE turnfold.index_outlines o SET records = substr(o.records, 1, mod(last, 64) * 6)
+        WHERE o.conversation_id = conversation AND o.page = last / 64;
+    END IF;
+
+    UPDATE turnfold.conversations c SET reindex_from = CASE WHEN NOT is_last THEN last + 1 END
+    WHERE c.id = conversation AND c.lease = holder;
+    IF NOT FOUND THEN
+        RAISE 'the lease changed hands while the index was being replaced' USING ERRCODE = 'serialization_failure';
+    END IF;
+END $$;
+
 -- The start of `items`, each `width` bytes and ending in a posting, that comes before the posting `cut`.
 CREATE FUNCTION turnfold.index_trim(items bytea, width integer, cut bytea) RETURNS bytea
 LANGUAGE plpgsql IMMUTABLE AS $$

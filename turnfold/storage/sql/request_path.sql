@@ -10,7 +10,7 @@ CREATE FUNCTION turnfold.store_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
-    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL,
     OUT last_seq integer, OUT wake boolean
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
@@ -69,10 +69,11 @@ BEGIN
         running[n] := c.running_tokens;
     END LOOP;
     INSERT INTO turnfold.turns
-        (conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message)
+        (conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request)
     SELECT conversation, c.last_seq + m.n, coalesce(times[m.n], stamp), running[m.n], counts[m.n], are_counted,
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
-        coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message
+        coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
+        CASE WHEN m.n = (store_turns.request ->> 'place')::integer THEN store_turns.request END
     FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;
@@ -91,33 +92,52 @@ BEGIN
     last_seq := c.last_seq;
 END $$;
 
--- The first row, with seq 0, holds the summary and the policy. STABLE gives all rows one snapshot.
-CREATE FUNCTION turnfold.read_context(conversation text)
-RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
+-- A policy's fields as one JSON object.
+CREATE FUNCTION turnfold.policy_text(p turnfold.policies) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN p.additions IS NULL THEN p.definition::text
+        ELSE left(p.definition::text, -1) || ',' || substr(p.additions::text, 2) END
+$$;
+
+-- The first row has only `head` and `facts`, and the others are the turns. STABLE gives all one snapshot.
+CREATE FUNCTION turnfold.read_view(conversation text, newest_summary boolean) RETURNS TABLE (
+    seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
+    head text, facts text
+)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
     h record;
+    earlier integer;
     newest_from integer;
+    exchange_from integer;
     wanted integer[];
 BEGIN
-    SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, p.read_turns,
-        greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
-        coalesce(s.start_after, 0) AS start_after, s.held, s.anchor,
-        json_build_array(
-            c.last_seq, c.last_user_seq, c.due_at IS NOT NULL, p.definition::text, s.text, s.facts_text, s.tokens,
-            s.through, s.start_after, s.held, s.anchor, s.anthropic, s.changes, s.trimmed_chars, s.seen_seq
-        )::text AS head,
-        s.facts::text AS facts
-    INTO h FROM turnfold.conversations c
-    JOIN turnfold.policies p ON p.name = c.policy
-    LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
-    WHERE c.id = conversation;
-    IF NOT FOUND THEN
-        RETURN;
-    END IF;
-    seq := 0;
-    role := h.facts;
-    body := h.head;
+    LOOP
+        SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, c.changed_through, p.read_turns,
+            greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
+            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts,
+            json_build_object(
+                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'edits', c.edits,
+                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
+                'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
+                'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
+                'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
+                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes
+            )::text AS head
+        INTO h FROM turnfold.conversations c
+        JOIN turnfold.policies p ON p.name = c.policy
+        LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = coalesce(earlier, c.summary)
+        WHERE c.id = conversation;
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
+        EXIT WHEN newest_summary OR earlier IS NOT NULL
+            OR (h.last_seq > h.last_user_seq + 1 AND h.changed_through > h.last_user_seq) IS NOT TRUE;
+        earlier := turnfold.summary_of_exchange(conversation);
+        EXIT WHEN earlier IS NULL;
+    END LOOP;
+    head := h.head;
+    facts := h.facts;
     RETURN NEXT;
 
     wanted := h.held;
@@ -130,6 +150,8 @@ BEGIN
         SELECT min(t.seq) INTO newest_from FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq > greatest(h.start_after, h.last_seq - h.read_turns)
             AND t.running_tokens > h.running_tokens - h.read_tokens;
+        exchange_from := turnfold.exchange_start(conversation, h.last_seq, 10 * h.read_turns::bigint, 10 * h.read_tokens);
+        newest_from := greatest(least(newest_from, exchange_from), h.start_after + 1);
         wanted := wanted || h.last_user_seq || ARRAY(
             SELECT t.seq FROM turnfold.turns t
             WHERE t.conversation_id = conversation AND t.seq BETWEEN h.start_after + 1 AND h.start_after + 100
@@ -144,11 +166,58 @@ BEGIN
     IF cardinality(wanted) > 0 THEN
         RETURN QUERY
         SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned OR t.seq = ANY (coalesce(h.held, '{}')),
-            t.role, date_part('epoch', t.created_at), t.message::text
+            t.role, date_part('epoch', t.created_at), t.message::text, t.request::text, NULL, NULL
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
     RETURN QUERY
-    SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at), t.message::text
+    SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
+        t.message::text, t.request::text, NULL, NULL
     FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
+END $$;
+
+-- A new summary would cost a tool exchange its thinking. This gives the one that the exchange was made from (0 for
+-- none), until twice the thresholds have piled up behind it; otherwise NULL.
+CREATE FUNCTION turnfold.summary_of_exchange(conversation text) RETURNS integer
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (
+        SELECT made.summary FROM turnfold.conversations c
+        JOIN turnfold.policies p ON p.name = c.policy
+        JOIN turnfold.turns newest ON newest.conversation_id = conversation AND newest.seq = c.last_seq AND newest.role = 'tool'
+        CROSS JOIN LATERAL (
+            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, edits integer, seqs text)
+            WHERE t.conversation_id = conversation AND t.request IS NOT NULL
+                AND t.seq > greatest(c.last_user_seq, c.last_seq - 2 * p.threshold::bigint)
+            ORDER BY t.seq DESC LIMIT 1
+        ) made
+        LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
+        WHERE made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
+            AND (made.summary = 0 OR s.number IS NOT NULL)
+            AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
+            AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint
+    );
+END $$;
+
+-- Where the results at the end of a conversation begin, with the calls before them. NULL if it ends otherwise.
+CREATE FUNCTION turnfold.exchange_start(conversation text, last_seq integer, most_turns bigint, most_tokens bigint)
+RETURNS integer
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+DECLARE
+    t record;
+    start integer;
+    among_calls boolean := false;
+    total constant bigint := turnfold.running_tokens(conversation, last_seq);
+BEGIN
+    FOR t IN SELECT seq, role, running_tokens FROM turnfold.turns WHERE conversation_id = conversation ORDER BY seq DESC LOOP
+        CONTINUE WHEN t.role = 'system' AND t.seq = last_seq;
+        EXIT WHEN t.role <> 'assistant' AND (among_calls OR t.role <> 'tool') OR (start IS NULL AND t.role <> 'tool');
+        IF last_seq - t.seq >= most_turns OR total - t.running_tokens > most_tokens THEN
+            RAISE 'the tool exchange in progress is too large to read: over % turns or % tokens. '
+                'Rewind past it, or raise the policy''s max_read_turns.', most_turns, most_tokens USING ERRCODE = 'TF007';
+        END IF;
+        start := t.seq;
+        among_calls := t.role = 'assistant';
+    END LOOP;
+    RETURN start;
 END $$;

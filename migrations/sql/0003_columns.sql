@@ -1,0 +1,9 @@
+-- Conversations first, as every statement takes them. No column has a default, so no table is rewritten.
+ALTER TABLE turnfold.conversations ADD changed_through integer, ADD analyzer text, ADD reindex_from integer;
+ALTER TABLE turnfold.policies ADD additions json;
+ALTER TABLE turnfold.summaries ADD format text, ADD reader smallint, ADD state_items json;
+ALTER TABLE turnfold.turns ADD request json;
+ALTER TABLE turnfold.workers ADD analyzer text;
+
+-- The first two gain an argument with a default, so release 1's calls still find them.
+DROP FUNCTION turnfold.store_turns, turnfold.claim, turnfold.without_thinking;

@@ -1,0 +1,1 @@
+"""Turns what was read into a request that its provider accepts."""
