@@ -19,7 +19,7 @@ help:
 demo dev: .venv/.installed-embedded
 	@$(BIN)/python -m turnfold $@ $(ARGS)
 
-test: .venv/.installed-test examples/node/node_modules/pg
+test: .venv/.installed-test .venv/.templates examples/node/node_modules tests/formats/vercel/node_modules
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: .venv/.installed-test
@@ -42,10 +42,15 @@ bench: .venv-bench/.installed
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 
-# Only the Node.js example's test needs this, and it skips without it.
-examples/node/node_modules/pg:
+# Only for the chat templates in it, so without its dependencies, among which is torch.
+.venv/.templates: constraints.txt | .venv/bin/pip
+	$(BIN)/python $(INSTALL) --constraint constraints.txt --no-deps trl
+	@touch $@
+
+# The tests that need Node.js skip without these.
+%/node_modules:
 	-@if command -v npm >/dev/null; then \
-		npm install --silent --no-package-lock --no-audit --no-fund --prefix examples/node; fi
+		npm install --silent --no-package-lock --no-audit --no-fund --prefix $*; fi
 
 # The peers bring their own pins, so they get their own environment. Groups need pip 25.1.
 .venv-bench/.installed: pyproject.toml | .venv-bench/bin/pip

@@ -210,7 +210,7 @@ BEGIN
             WHEN in_exchange THEN greatest(last_user_seq, changed_through) + 1 ELSE newest + 1 END;
     END IF;
     before := (made_from -> 'seqs') || to_jsonb(ARRAY(SELECT generate_series((made_from ->> 'last_seq')::integer + 1, newest)));
-    IF made_from @> (request - 'seqs') || jsonb_build_object('seq', newest) AND made_from -> 'recalled' = '[]'
+    IF made_from @> ((request - 'seqs') || jsonb_build_object('seq', newest)) AND made_from -> 'recalled' = '[]'
         AND before = jsonb_path_query_array(request, '$.seqs[0 to $end]', jsonb_build_object('end', jsonb_array_length(before) - 1))
     THEN
         RETURN made_from ->> 'thinking_from';
@@ -637,7 +637,7 @@ BEGIN
     FOR b IN SELECT jsonb_array_elements(turnfold.blocks(m)) LOOP
         RETURN QUERY SELECT x.is_call, x.id FROM (VALUES
             ('anthropic', b ->> 'type' LIKE '%tool\_use', true, b ->> 'id'),
-            ('anthropic', b ? 'tool_use_id', false, b ->> 'tool_use_id'),
+            ('anthropic', b ? 'tool_use_id' OR b ->> 'type' = 'tool_result', false, b ->> 'tool_use_id'),
             ('bedrock', b ? 'toolUse', true, b #>> '{toolUse,toolUseId}'),
             ('bedrock', b ? 'toolResult', false, b #>> '{toolResult,toolUseId}'),
             ('gemini', coalesce(b ->> 'functionCall', b ->> 'function_call') <> '{}', true,
@@ -1011,7 +1011,7 @@ BEGIN
             ORDER BY t.seq DESC LIMIT 1
         ) made
         LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
-        WHERE made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
+        WHERE c.id = conversation AND made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
             AND (made.summary = 0 OR s.number IS NOT NULL)
             AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
             AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint

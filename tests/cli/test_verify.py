@@ -79,6 +79,40 @@ def test_each_broken_invariant_is_found(tf, fold, start_worker, database_url, cl
             connection.rollback()
 
 
+def test_a_rebuild_repairs_all_that_can_be_derived_from_the_turns(tf, fold, start_worker, sql, cli):
+    start_worker()
+    derived = [
+        each for each, check, _ in CORRUPTIONS if check not in ("turns", "orphans") and "gone" not in each
+    ]
+    ids = [f"c{number}" for number in range(len(derived))]
+    for id in ids:
+        tf.append(id, {"role": "system", "content": "Be brief."})
+        fold(id, 3)
+    for id, corruption in zip(ids, derived, strict=True):
+        if corruption.startswith(("UPDATE", "DELETE")):
+            owner = "id" if C in corruption else "conversation_id"
+            corruption += f" {'AND' if 'WHERE' in corruption else 'WHERE'} {owner} = 'a'"
+        sql(corruption.replace("'a'", f"'{id}'"))
+
+    assert f"Rebuilding {len(ids)} conversations." in cli("rebuild", "--faulty")
+    for id in ids:
+        tf.wait(id)
+    cli("prune")
+    assert cli("verify", "--json")["faults"] == []
+    assert all(tf.search(id, "ZX-7005")[0].seq == 5 for id in ids)
+
+
+def test_the_index_alone_is_rebuilt_with_no_model_call(tf, fold, start_worker, model, sql, cli):
+    start_worker()
+    fold("a", 2)
+    before = tf.context("a", query="ZX-7005")
+    sql("DELETE FROM turnfold.index_batches; DELETE FROM turnfold.index_outlines")
+    assert cli("rebuild", "--index", "a") == "Rebuilding the index of 1 conversation.\n"
+    tf.wait("a")
+    assert before.report.recalled
+    assert (tf.context("a", query="ZX-7005").messages, len(model.requests)) == (before.messages, 2)
+
+
 def test_a_fault_is_named_with_an_inert_id_and_fails_the_command(chat, sql, cli):
     chat("good", 4)
     chat("bad\x1b[2J", 4)

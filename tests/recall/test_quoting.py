@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnfold.messages.text import plain_text
+from tests.support.chats import user
+from turnfold.messages.text import passages, plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.recall.packing import Candidate, assemble
-from turnfold.recall.quoting import CLOSING, DATE_TOKENS, FRAME_TOKENS, OPENING, frame, quote, text_of
+from turnfold.recall.quoting import CLOSING, DATE_TOKENS, FRAME_TOKENS, OPENING, frame, quote
 from turnfold.text.tokens import count_text
 
 FORGERIES = [
@@ -42,9 +43,8 @@ def read_back(content):
 @given(st.lists(texts, min_size=1, max_size=4))
 def test_no_text_can_pose_as_another_turn_or_end_the_frame(written):
     turns = list(enumerate(written, 1))
-    message = frame((seq // 2, quote(seq, {"role": "tool", "content": text}, text)) for seq, text in turns)
-    assert message["role"] == "user"
-    assert read_back(message["content"]) == turns
+    framed = frame((seq // 2, quote(seq, {"role": "tool", "content": text}, text)) for seq, text in turns)
+    assert read_back(framed) == turns
 
 
 @pytest.mark.parametrize(
@@ -70,13 +70,13 @@ def test_a_quote_names_who_really_spoke(message, speaker):
 )
 def test_the_short_cut_to_a_messages_text_changes_nothing(role, content, extra):
     message = {"role": role, "content": content, **extra}
-    assert text_of(message) == plain_text(message)
+    assert plain_text(message) == "\n".join(text for _, text in passages(message))
 
 
 def test_the_estimates_for_the_frame_are_not_too_low():
-    empty = count_message(frame([]))
+    empty = count_message(user(frame([])))
     assert empty <= FRAME_TOKENS
-    assert count_message(frame([(19_800, "")])) - empty <= DATE_TOKENS
+    assert count_message(user(frame([(19_800, "")]))) - empty <= DATE_TOKENS
 
 
 @given(

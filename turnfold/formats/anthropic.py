@@ -27,9 +27,9 @@ class Anthropic(Chat):
         kind = type_of(block)
         if kind.endswith("tool_use"):
             yield self.call(block, str(block.get("id")))
-        elif "tool_use_id" in block:
+        elif "tool_use_id" in block or kind == "tool_result":
             content = block.get("content", block.get("output", self.content_of(block)))
-            yield Part("result", content, str(block["tool_use_id"]))
+            yield Part("result", content, str(block.get("tool_use_id")))
         else:
             yield from super().read(block)
 

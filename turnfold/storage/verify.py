@@ -70,7 +70,7 @@ def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: flo
         found = run_on(connection, one(_VERIFY, **batch._asdict()))
         unread = unread_turns(connection, batch)
     faults = [Fault(**fault) for fault in found.faults]
-    for id, seqs in unread.items():
+    for id, seqs in sorted(unread.items()):
         detail = f"an earlier release folded turn {min(seqs)} without reading all of it; rebuild it"
         faults.append(Fault(id, "unread", detail, len(seqs)))
     return Verified(batch, found.conversations, found.turns, found.summaries, faults)

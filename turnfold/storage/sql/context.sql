@@ -89,7 +89,7 @@ BEGIN
             WHEN in_exchange THEN greatest(last_user_seq, changed_through) + 1 ELSE newest + 1 END;
     END IF;
     before := (made_from -> 'seqs') || to_jsonb(ARRAY(SELECT generate_series((made_from ->> 'last_seq')::integer + 1, newest)));
-    IF made_from @> (request - 'seqs') || jsonb_build_object('seq', newest) AND made_from -> 'recalled' = '[]'
+    IF made_from @> ((request - 'seqs') || jsonb_build_object('seq', newest)) AND made_from -> 'recalled' = '[]'
         AND before = jsonb_path_query_array(request, '$.seqs[0 to $end]', jsonb_build_object('end', jsonb_array_length(before) - 1))
     THEN
         RETURN made_from ->> 'thinking_from';

@@ -65,7 +65,7 @@ BEGIN
     FOR b IN SELECT jsonb_array_elements(turnfold.blocks(m)) LOOP
         RETURN QUERY SELECT x.is_call, x.id FROM (VALUES
             ('anthropic', b ->> 'type' LIKE '%tool\_use', true, b ->> 'id'),
-            ('anthropic', b ? 'tool_use_id', false, b ->> 'tool_use_id'),
+            ('anthropic', b ? 'tool_use_id' OR b ->> 'type' = 'tool_result', false, b ->> 'tool_use_id'),
             ('bedrock', b ? 'toolUse', true, b #>> '{toolUse,toolUseId}'),
             ('bedrock', b ? 'toolResult', false, b #>> '{toolResult,toolUseId}'),
             ('gemini', coalesce(b ->> 'functionCall', b ->> 'function_call') <> '{}', true,

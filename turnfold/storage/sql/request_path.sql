@@ -192,7 +192,7 @@ BEGIN
             ORDER BY t.seq DESC LIMIT 1
         ) made
         LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
-        WHERE made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
+        WHERE c.id = conversation AND made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
             AND (made.summary = 0 OR s.number IS NOT NULL)
             AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
             AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint
