@@ -1,4 +1,4 @@
-"""The figure for docs/performance.md."""
+"""The figure for docs/measurements.md."""
 
 from pathlib import Path
 from typing import Any

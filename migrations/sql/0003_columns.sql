@@ -5,5 +5,4 @@ ALTER TABLE turnfold.summaries ADD format text, ADD reader smallint, ADD state_i
 ALTER TABLE turnfold.turns ADD request json;
 ALTER TABLE turnfold.workers ADD analyzer text;
 
--- The first two gain an argument with a default, so release 1's calls still find them.
-DROP FUNCTION turnfold.store_turns, turnfold.claim, turnfold.without_thinking;
+DROP FUNCTION turnfold.without_thinking;

@@ -121,7 +121,7 @@ BEGIN
     EXCEPTION WHEN numeric_value_out_of_range THEN
         RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
     END;
-    RETURN (turnfold.store_turns(
+    RETURN (turnfold.write_turns(
         conversation_id, messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
         array_fill(at, ARRAY[size]), key, policy, false
     )).last_seq;
@@ -490,8 +490,8 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE OR REPLACE FUNCTION turnfold.claim(
-    conversation text, worker_name text, lease_seconds double precision, own_analyzer text DEFAULT NULL
+CREATE OR REPLACE FUNCTION turnfold.take_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
 ) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
 DECLARE
@@ -833,6 +833,26 @@ CREATE OR REPLACE FUNCTION turnfold.store_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO last_seq, wake FROM turnfold.write_turns(
+        conversation, messages, roles, counts, pins, times, batch_key, policy_name, are_counted, after_seq, keys, erased
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.claim(conversation text, worker_name text, lease_seconds double precision) RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN turnfold.take_lease(conversation, worker_name, lease_seconds, NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.write_turns(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
     keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL,
     OUT last_seq integer, OUT wake boolean
 )
@@ -896,7 +916,7 @@ BEGIN
     SELECT conversation, c.last_seq + m.n, coalesce(times[m.n], stamp), running[m.n], counts[m.n], are_counted,
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
         coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
-        CASE WHEN m.n = (store_turns.request ->> 'place')::integer THEN store_turns.request END
+        CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END
     FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;

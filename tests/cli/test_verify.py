@@ -81,9 +81,9 @@ def test_each_broken_invariant_is_found(tf, fold, start_worker, database_url, cl
 
 def test_a_rebuild_repairs_all_that_can_be_derived_from_the_turns(tf, fold, start_worker, sql, cli):
     start_worker()
-    derived = [
-        each for each, check, _ in CORRUPTIONS if check not in ("turns", "orphans") and "gone" not in each
-    ]
+    # A policy is not derived, and a turn that is only marked as redacted still holds its text.
+    kept = [each for each, check, _ in CORRUPTIONS if check not in ("turns", "orphans")]
+    derived = [each for each in kept if "policy" not in each and "redacted" not in each]
     ids = [f"c{number}" for number in range(len(derived))]
     for id in ids:
         tf.append(id, {"role": "system", "content": "Be brief."})

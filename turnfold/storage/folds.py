@@ -94,7 +94,7 @@ class Retry(NamedTuple):
 
 def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
     rows = yield Statement(
-        "SELECT turnfold.claim(%s, %s, %s, %s)", (conversation_id, worker, seconds, analyzer())
+        "SELECT turnfold.take_lease(%s, %s, %s, %s)", (conversation_id, worker, seconds, analyzer())
     )
     return None if rows[0][0] is None else to_lease(conversation_id, rows[0][0])
 

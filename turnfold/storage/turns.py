@@ -14,7 +14,7 @@ from turnfold.text.tokens import Counter, count_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STORE = (
-    "turnfold.store_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
+    "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
 _APPEND = f"SELECT * FROM {_STORE}, request => %s::json)"
 _APPEND_AFTER = f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json)"

@@ -134,7 +134,7 @@ BEGIN
     EXCEPTION WHEN numeric_value_out_of_range THEN
         RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
     END;
-    RETURN (turnfold.store_turns(
+    RETURN (turnfold.write_turns(
         conversation_id, messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
         array_fill(at, ARRAY[size]), key, policy, false
     )).last_seq;

@@ -2,8 +2,8 @@
 -- so a worker that freezes holds no lock that an append could wait for.
 
 -- Returns NULL if no fold is due, or if another worker has it. Workers of release 1 name no analyzer.
-CREATE FUNCTION turnfold.claim(
-    conversation text, worker_name text, lease_seconds double precision, own_analyzer text DEFAULT NULL
+CREATE FUNCTION turnfold.take_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
 ) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
 DECLARE

@@ -1,4 +1,5 @@
--- What clients of release 1 call and this release does not. They run during a rolling upgrade.
+-- What release 1 calls and this release does not, for a rolling upgrade. Dropping a function would also fail the
+-- calls that wait inside it for the migration to end.
 
 CREATE FUNCTION turnfold.read_context(conversation text)
 RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
@@ -13,4 +14,24 @@ BEGIN
     WHERE c.id = conversation;
     RETURN QUERY SELECT v.seq, v.tokens, v.pinned, v.role, v.at, v.message
     FROM turnfold.read_view(conversation, true) v WHERE v.head IS NULL;
+END $$;
+
+CREATE FUNCTION turnfold.store_turns(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO last_seq, wake FROM turnfold.write_turns(
+        conversation, messages, roles, counts, pins, times, batch_key, policy_name, are_counted, after_seq, keys, erased
+    );
+END $$;
+
+CREATE FUNCTION turnfold.claim(conversation text, worker_name text, lease_seconds double precision) RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN turnfold.take_lease(conversation, worker_name, lease_seconds, NULL);
 END $$;

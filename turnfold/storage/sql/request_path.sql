@@ -6,7 +6,7 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT c.last_seq - c.settled_seq > p.threshold OR c.running_tokens - c.settled_tokens > p.token_threshold
 $$;
 
-CREATE FUNCTION turnfold.store_turns(
+CREATE FUNCTION turnfold.write_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
@@ -73,7 +73,7 @@ BEGIN
     SELECT conversation, c.last_seq + m.n, coalesce(times[m.n], stamp), running[m.n], counts[m.n], are_counted,
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
         coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
-        CASE WHEN m.n = (store_turns.request ->> 'place')::integer THEN store_turns.request END
+        CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END
     FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;
