@@ -5,6 +5,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -94,6 +95,12 @@ class Settings:
                 "`turnfold dev` starts a local stack and prints its settings."
             )
         return str(value)
+
+    @cached_property
+    def media_tokens(self) -> dict[str, int]:
+        """The fixed counts that are set, by kind of media."""
+        kinds = ("image", "file", "audio", "video")
+        return {kind: tokens for kind in kinds if (tokens := getattr(self, f"{kind}_tokens"))}
 
     @property
     def conninfo(self) -> str:

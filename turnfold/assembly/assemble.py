@@ -47,7 +47,7 @@ class Draft:
     def __post_init__(self) -> None:
         view = self.view
         self.stored = view.summary
-        self._plain = all(is_plain(turn.message) for turn in view.turns)
+        self._plain = all(map(is_plain, [turn.message for turn in view.turns]))
         if not self._plain:
             view = replace(view, turns=sendable(view.turns, has_gaps=len(view.turns) < view.last_seq))
         if not self._plain or view.summary.format != "chat":

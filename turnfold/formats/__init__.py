@@ -32,7 +32,7 @@ def is_plain(message: Message) -> bool:
     content = message.get("content")
     return (
         type(content) is str
-        and message.keys() <= _PLAIN_KEYS
+        and (len(message) == 2 or _PLAIN_KEYS.issuperset(message))
         and message.get("role") in ("user", "assistant", "system")
         and content != ""
         and not content.isspace()

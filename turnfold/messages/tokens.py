@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from turnfold.formats import Format, Message, format_of
+from turnfold.formats import Format, Message, format_of, is_plain
 from turnfold.formats.base import ARGUMENTS, type_of
-from turnfold.formats.media import UNKNOWN_SIZE, Media
+from turnfold.formats.media import Media
 from turnfold.settings import Settings
 from turnfold.text.tokens import Counter, count_text
 
@@ -33,12 +33,14 @@ class _WithMediaTokens:
 
 def counter(settings: Settings, count: Counter | None = None) -> Counter:
     """`count` or o200k, with the settings' own figures for media if they give any."""
-    media = {kind: tokens for kind in UNKNOWN_SIZE if (tokens := getattr(settings, f"{kind}_tokens"))}
+    media = settings.media_tokens
     return _WithMediaTokens(count or count_text, media) if media else count or count_text
 
 
 def count_message(message: Message, count: Counter = count_text) -> int:
     """Text counts as itself, and structure such as a tool call as its JSON."""
+    if len(message) == 2 and is_plain(message):
+        return MESSAGE_TOKENS + count(message["content"])
     format = format_of(message)
     if media := format.media(message):
         return MESSAGE_TOKENS + _price(media, count)

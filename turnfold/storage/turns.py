@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import NamedTuple
 
 from turnfold.formats import Message
@@ -12,6 +13,7 @@ from turnfold.messages.turn import Turn
 from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.text.tokens import Counter, count_text
 
+_FIRST_COLUMNS, _MESSAGE = itemgetter(0, 1, 2, 3), itemgetter(4)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STORE = (
     "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
@@ -119,7 +121,7 @@ def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Pr
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
     """Rows that begin with seq, tokens, pinned, time and message. Stored counts suit only o200k."""
-    messages = json.loads(f"[{','.join([message for _, _, _, _, message, *_ in rows])}]")
+    messages = json.loads(f"[{','.join(map(_MESSAGE, rows))}]")
     recount = count is not count_text
     return [
         Turn(
@@ -129,7 +131,7 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
             count_message(message, count) if tokens is None or recount else tokens,
             pinned,
         )
-        for (seq, tokens, pinned, at, *_), message in zip(rows, messages, strict=True)
+        for (seq, tokens, pinned, at), message in zip(map(_FIRST_COLUMNS, rows), messages, strict=True)
     ]
 
 
