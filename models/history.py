@@ -56,6 +56,7 @@ conversations = sa.Table(
     required("completion_tokens", sa.BigInteger, "0"),
     required("updated_at", Time, "now()"),  # the last append
     sa.Column("changed_through", sa.Integer),  # replies up to here may predate the last fold or redaction
+    sa.Column("redactions", sa.Integer),
     sa.Column("analyzer", sa.Text),  # that wrote the index; unset if unknown or mixed
     sa.Column("reindex_from", sa.Integer),  # the index is still to be replaced from this turn on
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),

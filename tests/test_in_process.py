@@ -6,7 +6,7 @@ import pytest
 from tests.support.chats import assistant, call, chat, result, system, user
 from tests.support.model import Reply
 from tests.support.validity import SUMMARY, request_faults
-from turnfold import (
+from turnfold import Policy, (
     InvalidMessage,
     InvalidPolicy,
     InvalidSettings,
@@ -88,3 +88,11 @@ def test_a_summary_that_follows_pinned_turns_is_taken_back():
     assert compacted[0] == earlier[0]
     assert "QX7-4418" in compacted[1]["content"]
     assert len(compacted) == 12
+
+
+def test_a_summary_behind_an_item_that_sets_a_state_is_read_back():
+    item = {"type": "compaction", "encrypted_content": "x"}
+    options = {"model": "local", "policy": Policy(summary_role="user")}
+    messages = compact_history([*compact_history([item, *chat(23)], **options), *chat(12, 24)], **options)
+    assert messages[0] == item
+    assert messages[1]["content"].count("[Earlier conversation summary]") == 1

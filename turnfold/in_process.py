@@ -147,6 +147,7 @@ def _read(messages: list[Message], count: Counter, strict: bool) -> tuple[Summar
             turns = [replace(turn, pinned=True) for turn in turns]
         for message in rest:
             seq += 1
-            leading = leading and role == "system"
-            turns.append(Turn(seq, message, None, count_message(message, count), leading))
+            turn = Turn(seq, message, None, count_message(message, count), leading and role == "system")
+            leading = leading and (turn.pinned or state_of(turn) is not None)
+            turns.append(turn)
     return summary, turns

@@ -57,10 +57,11 @@ class Operations:
             check_name("policy", name)
         if isinstance(policy, Policy):
             yield from _check_stored(policy)
-        request = self._reads.note_append(id, batch)
+        request = self._reads.behind(id, batch)
         appended = yield from turns.append(
             id, batch, key=key, policy=name, in_transaction=joined, request=request
         )
+        self._reads.note_append(id, batch)
         if appended.became_due:
             self.publisher.wake(id, appended.transaction)
         return appended.last_seq
@@ -79,10 +80,11 @@ class Operations:
         """Puts `batch` in place of the turns after `after`, if the conversation still ends at `last_seq`."""
         if after < last_seq:
             self._reads.forget(id)
-        request = self._reads.note_append(id, batch)
+        request = self._reads.behind(id, batch)
         appended = yield from turns.append_after(
             id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted, request=request
         )
+        self._reads.note_append(id, batch)
         if appended.became_due:
             self.publisher.wake(id)
         return appended.last_seq

@@ -20,7 +20,7 @@ BEGIN
                     ) LIKE 'image%') THEN 1600
                 WHEN child.value ->> 'type' ~ '^(input_|output_)?audio(_url)?$'
                     OR (child.key = 'audio' AND child.value ?| '{source,data}') THEN 1500
-                WHEN child.value ->> 'type' ~ '^(input_)?(file|video)([_-](url|data|id))?$|^(document|media)$'
+                WHEN child.value ->> 'type' ~ '^(input_)?(file|video)([_-](url|data|id))?$|^(document(_url)?|media)$'
                     AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content')
                     OR (child.key IN ('inlineData', 'inline_data', 'fileData', 'file_data') AND jsonb_typeof(child.value) = 'object')
                     OR (child.key IN ('document', 'video') AND child.value -> 'source' ?| '{bytes,s3Location}') THEN 3000
@@ -250,11 +250,11 @@ BEGIN
     END IF;
     SELECT max(v.head), array_agg(v.seq), array_agg(v.pinned), array_agg(v.message), array_agg(v.request::jsonb)
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
-    SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.edits, r.changed_through,
+    SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
         coalesce(r.number, 0) AS number, coalesce(s.through, 0) AS through, coalesce(s.start_after, 0) AS start_after,
         s.text, s.facts_text, s.changes, coalesce(s.format, CASE WHEN s.anthropic THEN 'anthropic' END, 'chat') AS format
     INTO h FROM jsonb_to_record(turnfold.inspect(coalesce(head, '{}')))
-        r (last_seq integer, last_user_seq integer, edits integer, changed_through integer, number integer)
+        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
     SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
     FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = c.policy WHERE c.id = context.conversation_id;
@@ -304,7 +304,8 @@ BEGIN
         CONTINUE WHEN roles[n] = 'tool' AND n = ANY (orphans) AND (
             messages[n] ->> 'role' IS DISTINCT FROM 'tool' OR messages[n] ? 'tool_call_id' OR turnfold.blocks(messages[n]) <> '[]'
         );
-        CONTINUE WHEN turnfold.is_empty_reply(messages[n]) AND NOT (n > 1 AND turnfold.leads(messages[n - 1]));
+        CONTINUE WHEN turnfold.is_empty_reply(CASE WHEN roles[n + 1] = 'user' AND turnfold.has_signed(messages[n])
+            THEN turnfold.inspect((turnfold.without(bodies[n], true, 0)).value) ELSE messages[n] END) AND NOT (n > 1 AND turnfold.leads(messages[n - 1]));
         shown := shown || n;
         IF roles[n] = 'assistant' AND turnfold.has_signed(messages[n]) THEN
             newest := n;
@@ -335,10 +336,11 @@ BEGIN
         first_kept := turnfold.first_with_thinking(
             seqs[newest], requests[newest],
             jsonb_build_object(
-                'edits', h.edits, 'summary', h.number, 'summary_role', summary_role, 'layout', 'default',
+                'redactions', h.redactions, 'summary', h.number, 'summary_role', summary_role, 'layout', 'default',
                 'seqs', ARRAY(SELECT coalesce(seqs[n], -1) FROM unnest(shown) WITH ORDINALITY o (n, i) ORDER BY i)
             ),
-            seqs[newest] > h.last_user_seq AND (roles[place] = 'tool' OR EXISTS (SELECT FROM turnfold.links(messages[place]))),
+            seqs[newest] > h.last_user_seq AND (roles[place] = 'tool' OR EXISTS (SELECT FROM turnfold.links(messages[place]))
+                OR (turnfold.blocks(messages[place]) -> -1 ? 'toolCallId') IS TRUE),
             policy @> '{"drop_old_thinking": true}' OR array_remove(requests, NULL) <> '{}', h.last_user_seq, h.changed_through
         );
         FOREACH place IN ARRAY shown LOOP
@@ -436,6 +438,7 @@ BEGIN
     END IF;
     had := c.summary;
     c.changed_through := c.last_seq + 1;
+    c.redactions := coalesce(c.redactions, 0) + 1;
     c := turnfold.forget_after(c, turn - 1);
     IF c.summary IS DISTINCT FROM had THEN
         c.requested_seq := c.last_seq;
@@ -507,7 +510,7 @@ BEGIN
             OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
         reindex_from = CASE
             WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
-            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 END
+            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 WHEN own_analyzer IS NOT NULL THEN reindex_from END
     WHERE id = conversation AND due_at IS NOT NULL
         AND (lease IS NULL OR lease_until < clock_timestamp())
         AND (retry_at IS NULL OR retry_at <= clock_timestamp())
@@ -558,7 +561,7 @@ BEGIN
         running_tokens = c.running_tokens, settled_seq = c.settled_seq, settled_tokens = c.settled_tokens,
         edits = c.edits, summary = c.summary, last_summary = c.last_summary, generation = c.generation,
         draft_summary = c.draft_summary, draft_generation = c.draft_generation, requested_seq = c.requested_seq,
-        changed_through = c.changed_through, reindex_from = c.reindex_from,
+        changed_through = c.changed_through, redactions = c.redactions, reindex_from = c.reindex_from,
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
@@ -598,7 +601,7 @@ DECLARE
     typed_parts constant boolean := (m @? 'strict $.parts[*] ? (exists(@."type"))') IS TRUE;
 BEGIN
     RETURN CASE
-        WHEN role IS NULL AND (kind NOT IN ('', 'message', 'text', 'human', 'ai') OR (m ? 'id' AND m - 'id' = '{}'))
+        WHEN role IS NULL AND (kind NOT IN ('', 'message', 'text', 'human', 'ai', 'constructor') OR (m ? 'id' AND m - 'id' = '{}'))
             OR kind IN ('compaction', 'configuration_update', 'additional_tools')
             OR (kind = 'message' AND role = 'assistant' AND m ? 'id') THEN 'responses'
         WHEN m ->> 'content' IS NULL AND NOT m ? 'type'
@@ -700,9 +703,11 @@ BEGIN
         RETURN false;
     END IF;
     RETURN NOT turnfold.has_signed(m) AND NOT EXISTS (
-        SELECT FROM jsonb_each_text(m) WHERE value NOT IN ('', '[]', '{}', 'false') AND CASE
-            WHEN m ?| '{content,parts}' THEN key IN ('tool_calls', 'function_call', 'refusal', 'audio', 'images')
-            ELSE key NOT IN ('role', 'id') END
+        SELECT FROM jsonb_each(m) WHERE value @? 'strict $.** ? (@ like_regex "\\S")' AND key NOT IN ('content', 'parts')
+            AND key !~ ('^(reasoning\w*|thinking\w*|\w*[sS]ignature|encrypted_\w*|'
+                'role|type|name|tool_name|status|phase|channel|model|index|usage|annotations|langchain|extra_content'
+                '|cache_control|provider\w*|\w*[mM]etadata|\w*_reason|created_by'
+                '|_.*|(?:\w*_)?(?:uu)?id|\w*Id|\w*(?:_at|At)|date|time\w*)$')
     ) AND NOT EXISTS (
         SELECT FROM unnest('{content,parts}'::text[]) list,
             jsonb_array_elements(CASE jsonb_typeof(m -> list) WHEN 'array' THEN m -> list END) b
@@ -758,7 +763,7 @@ BEGIN
             CONTINUE;
         END IF;
         rest := item;
-        IF (is_list AND NOT thinking) OR key IN ('content', 'parts', 'thinking_blocks', 'reasoning_details',
+        IF (is_list AND NOT thinking) OR key IN ('content', 'parts', 'tool_calls', 'thinking_blocks', 'reasoning_details',
             'providerOptions', 'providerMetadata', 'anthropic', 'bedrock', 'openrouter') THEN
             SELECT w.value, w.marks INTO rest, marks FROM turnfold.without(item, thinking, marks, mask) w;
         END IF;
@@ -958,7 +963,7 @@ BEGIN
             greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
             coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts,
             json_build_object(
-                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'edits', c.edits,
+                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
                 'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
@@ -1025,13 +1030,13 @@ BEGIN
         JOIN turnfold.policies p ON p.name = c.policy
         JOIN turnfold.turns newest ON newest.conversation_id = conversation AND newest.seq = c.last_seq AND newest.role = 'tool'
         CROSS JOIN LATERAL (
-            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, edits integer, seqs text)
+            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, redactions integer, seqs text)
             WHERE t.conversation_id = conversation AND t.request IS NOT NULL
                 AND t.seq > greatest(c.last_user_seq, c.last_seq - 2 * p.threshold::bigint)
             ORDER BY t.seq DESC LIMIT 1
         ) made
         LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
-        WHERE c.id = conversation AND made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
+        WHERE c.id = conversation AND made.summary <> c.summary AND made.redactions = coalesce(c.redactions, 0) AND made.seqs IS NOT NULL
             AND (made.summary = 0 OR s.number IS NOT NULL)
             AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
             AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint

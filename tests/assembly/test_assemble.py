@@ -63,6 +63,7 @@ def test_marks_are_counted_however_they_are_spelled(tf, db, message):
         {"role": "assistant", "content": None, "refusal": None, "tool_calls": []},
         {"role": "assistant", "content": "", "reasoning_content": "Hm"},
         {"role": "model"},
+        assistant([{"type": "thinking", "thinking": "Hm", "signature": ""}, {"type": "text", "text": ""}]),
     ],
 )
 def test_an_aborted_reply_is_stored_left_out_and_reported(tf, db, aborted):

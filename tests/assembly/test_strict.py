@@ -121,6 +121,12 @@ def test_merged_speakers_keep_their_names_and_their_media(tf):
     ]
 
 
+def test_a_system_prompt_in_blocks_is_merged_into_one_text(tf):
+    tf.set_policy(Policy(layout="strict"))
+    tf.append("c", [system([{"type": "text", "text": "Be brief."}]), user("Hi."), system("Be kind.")])
+    assert shows("gemma3", tf.context("c").messages, "Be brief.", "Be kind.")
+
+
 def test_sql_refuses_the_layout_by_name(tf, db):
     tf.set_policy(Policy(layout="strict"))
     db.append("c", user("Hello."))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.chats import ROUNDS, chat, user
 from tests.support.shapes import SHAPES, talk
-from turnfold import Policy, Turnfold
+from turnfold import InvalidPolicy, Policy, Turnfold
 
 
 class Claude:
@@ -163,6 +163,27 @@ def test_a_fresh_reply_after_a_rewind_keeps_its_thinking(tf, db, worker, reads):
         tf.context("c")
     tf.append("c", exchange)
     assert tf.context("c").messages[-2:] == db.context("c")["messages"][-2:] == exchange
+
+
+def test_a_late_system_message_costs_the_strict_layout_its_thinking(tf):
+    tf.set_policy(Policy(layout="strict"))
+    tf.append("c", user("Hello."))
+    tf.append("c", [Claude().reply(tf.context("c").messages), user("And?")])
+    assert not tf.context("c").report.shortened
+    tf.append("c", {"role": "system", "content": "Be brief."})
+    assert tf.context("c").report.shortened == [2]
+
+
+def test_an_exchange_keeps_its_thinking_through_a_failed_append_and_a_regenerated_reply(tf, db):
+    claude = Claude()
+    tf.append("c", user("Hello."))
+    asked = claude.reply(tf.context("c").messages, "a")
+    with pytest.raises(InvalidPolicy):
+        tf.append("c", asked, policy="unknown")
+    tf.append("c", [asked, result("a")])
+    tf.append("c", claude.reply(tf.context("c").messages))
+    tf.rewind("c", 3)
+    assert tf.context("c").messages == db.context("c")["messages"] == [user("Hello."), asked, result("a")]
 
 
 def test_keep_thinking_leaves_every_block_as_it_is(tf, db, worker):

@@ -162,3 +162,19 @@ def test_bedrocks_bytes_come_back_as_bytes_and_base64_as_text(tf, db):
     tf.append("c", messages)
     assert tf.context("c").messages == messages
     assert db.context("c")["messages"] == [messages[1], messages[1]]
+
+
+def test_a_redacted_call_keeps_a_stand_in_for_geminis_signature(tf):
+    options = {"google": {"thought_signature": "SECRET"}}
+    call = {
+        "id": "a",
+        "type": "function",
+        "function": {"name": "f", "arguments": "{}"},
+        "extra_content": options,
+    }
+    block = {"type": "tool-call", "toolCallId": "a", "toolName": "f", "input": {}, "providerOptions": options}
+    messages = [{"role": "assistant", "tool_calls": [call]}, {"role": "assistant", "content": [block]}]
+    tf.append("c", [*messages, SHAPES["gemini"].exchange("a", "x", "y")[0]])
+    for seq in (1, 2, 3):
+        tf.redact("c", seq)
+    assert all("skip_thought_signature_validator" in str(turn.message) for turn in tf.history("c"))

@@ -20,6 +20,8 @@ SHAPES_OF_MEDIA = {
     ],
     "file": [
         user([{"type": "file", "base64": DATA, "mime_type": "application/pdf"}]),
+        user([{"type": "document_url", "document_url": f"data:application/pdf;base64,{DATA}"}]),
+        user([{"type": "file", "file_id": "file-abc123XYZ", "mime_type": "text/plain"}]),
         user([{"type": "media", "data": DATA, "mime_type": "application/pdf"}]),
         user([{"document": {"format": "pdf", "name": "a", "source": {"bytes": DATA}}}]),
     ],

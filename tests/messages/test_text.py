@@ -28,6 +28,17 @@ SAID = "My order is QX7-4418."
         {"role": "assistant", "parts": [{"type": "tool-invocation", "toolInvocation": {"result": SAID}}]},
         {"role": "model", "parts": [{"audioTranscription": {"text": SAID}}]},
         {"type": "new_item", "payload": SAID},
+        {"role": "user", "contact_reason": SAID},
+        {"role": "user", "content": [{"type": "video", "url": "https://example.invalid/a", "title": SAID}]},
+        {"role": "tool", "content": [{"type": "document", "document": {"data": SAID}}]},
+        {"role": "tool", "content": [{"type": "document", "document": {"data": {"order": SAID}}}]},
+        {"role": "tool", "content": {"type": "order", "id": SAID}},
+        {
+            "role": "tool",
+            "content": [
+                {"type": "tool-result", "toolCallId": "a", "result": {"type": "x", "value": 1, "y": SAID}}
+            ],
+        },
     ],
 )
 def test_the_text_of_a_shape_that_we_do_not_know_is_read(message):
@@ -66,6 +77,9 @@ def test_a_message_whose_speaker_cannot_be_told_is_refused_with_its_batch(tf, me
         ("<THINKING>\nHm, ```\n</THINKING>\nYes. <think>Hm.</think>No.", "Yes. No."),
         ("Hm.\n</think>\n\nYes.", "Yes."),
         ("<think>Hm, and then the reply was cut", ""),
+        ("<think>A stray ` here.</think>It is `QX7`.", "It is `QX7`."),
+        ("Sure.\n<think>Hm, and then", "Sure."),
+        ("Hm, ```\n</think>\nYes.", "Yes."),
         ("[THINK]Hm.[/THINK]Yes.", "Yes."),
         ("<|channel|>analysis<|message|>Hm.<|end|>Yes.", "Yes."),
         *(
@@ -74,6 +88,7 @@ def test_a_message_whose_speaker_cannot_be_told_is_refused_with_its_batch(tf, me
                 "Wrap it in `<think>` and `</think>`.",
                 "Like so:\n```\n<think>Hm.</think>\n```",
                 "It opens with <think> as a rule.",
+                "<think> is the tag that it uses.",
                 "It ends with </think> as a rule.",
             )
         ),
@@ -82,6 +97,29 @@ def test_a_message_whose_speaker_cannot_be_told_is_refused_with_its_batch(tf, me
 def test_reasoning_inside_a_reply_is_not_read(text, read):
     assert plain_text(assistant(text)) == plain_text(assistant([{"type": "text", "text": text}])) == read
     assert plain_text(user(text)) == text
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {
+            "id": "rs",
+            "type": "reasoning",
+            "summary": [{"type": "summary_text", "text": "A vineyard."}],
+            "content": [],
+        },
+        {**assistant("Yes."), "additional_kwargs": {"reasoning_content": "A vineyard."}},
+        assistant([{"type": "text", "text": text} for text in ("<think>Hm.", "A vineyard.", "</think>Yes.")]),
+        assistant(
+            [
+                {"reasoningContent": {"reasoningText": {"text": "A vineyard."}}},
+                {"type": "text", "text": "Yes."},
+            ]
+        ),
+    ],
+)
+def test_reasoning_is_not_read_wherever_it_stands(message):
+    assert plain_text(message) == ("Yes." if "role" in message else "")
 
 
 def test_an_sdks_object_keeps_the_tags_that_it_has_by_default(tf):

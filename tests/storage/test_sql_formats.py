@@ -1,6 +1,7 @@
 """SQL and Python read a message alike."""
 
 import json
+import re
 
 import psycopg
 import pytest
@@ -8,7 +9,9 @@ import pytest
 from tests.messages.test_text import SAID
 from tests.support.chats import ROUNDS, assistant, system, user
 from tests.support.shapes import SHAPES, b64, png
+from tests.support.sql_functions import declared
 from turnfold.formats import FORMATS, format_of, has_signed_thinking, is_empty_reply, links, role_of
+from turnfold.formats.unknown import BOOKKEEPING, REASONING
 
 IMAGE = b64(png(9, 9))
 MESSAGES = [
@@ -44,6 +47,10 @@ MESSAGES = [
     {**assistant("Yes."), "reasoning_details": [{"type": "reasoning.text", "format": "anthropic-claude-v1"}]},
     {**assistant("Yes."), "reasoning_details": [{"type": "reasoning.text", "format": "openai-responses-v1"}]},
     user([1, None, "text"]),
+    {**assistant(""), "toolInvocations": [{"state": "result"}]},
+    {**assistant(""), "parts": [{"text": SAID}]},
+    {**assistant(None), "refusal": " ", "finish_reason": "abort", "reasoning": "Hm."},
+    {"role": "developer", "parts": [{"text": SAID}]},
 ]
 READ = """
 SELECT turnfold.format_of(m), turnfold.role_of(m), turnfold.has_signed(m), turnfold.is_empty_reply(m),
@@ -64,6 +71,11 @@ def test_format_role_thinking_emptiness_and_calls_agree(db):
             message
         )
     assert {format_of(message).name for message in MESSAGES} == set(FORMATS)
+
+
+def test_both_skip_the_same_keys():
+    definition = re.sub(r"'\s+'", "", declared()["is_empty_reply"])
+    assert f"^({REASONING.pattern}|{BOOKKEEPING.pattern})$" in definition
 
 
 def test_both_write_the_same_summary_message(db):

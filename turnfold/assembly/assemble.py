@@ -55,7 +55,9 @@ class Draft:
         self._show(view)
         role = None if view.summary.text is None else self._summary_role()
         seqs = tuple([turn.seq for turn in self.turns])
-        self.request = Request(view.edits, view.summary.number, role, self.policy.layout, view.last_seq, seqs)
+        self.request = Request(
+            view.redactions, view.summary.number, role, self.policy.layout, view.last_seq, seqs
+        )
         if not self._plain and (kept := thinking.kept(view, self.policy, self.request)):
             self._kept = kept
             self._drop_thinking(kept.first)
@@ -102,8 +104,10 @@ class Draft:
     def add_recalled(self, recalled: Recalled) -> None:
         # Just before the newest user turn; failing that, after the summary, where no group can be split.
         seqs, newest_user = [turn.seq for turn in self.turns], self.view.newest_user
-        fallback = seqs.index(OWN) + 1 if OWN in seqs else len(seqs)
-        place = seqs.index(newest_user) if newest_user in seqs else fallback
+        place = seqs.index(OWN) + 1 if OWN in seqs else len(seqs)
+        # Release 1 took the results of some formats for user turns.
+        if newest_user in seqs and role_of(self.turns[seqs.index(newest_user)].message) == "user":
+            place = seqs.index(newest_user)
         self.turns.insert(place, Turn(OWN, recalled.message, None, recalled.tokens))
         if self.is_over_budget:
             del self.turns[place]

@@ -15,7 +15,7 @@ _MOST_CONVERSATIONS = 4096
 class Request(NamedTuple):
     """All that decides the messages of one read. The SQL functions read these names too."""
 
-    edits: int
+    redactions: int
     summary: int  # its number, or 0
     summary_role: str | None
     layout: str
@@ -53,17 +53,18 @@ class RecentReads:
             with contextlib.suppress(KeyError):  # another thread came first
                 self._reads.popitem(last=False)
 
-    def note_append(self, id: str, batch: Sequence[NewTurn]) -> str | None:
+    def behind(self, id: str, batch: Sequence[NewTurn]) -> str | None:
         """What to store with the batch's last reply that has thinking, as JSON."""
-        if (read := self._reads.get(id)) is None:
+        places = [place for place, turn in enumerate(batch, 1) if turn.has_thinking]
+        if not places or (read := self._reads.get(id)) is None:
             return None
-        stored = None
-        for place, turn in enumerate(batch, 1):
-            read.answered = read.answered or turn.role == "assistant"
-            if turn.has_thinking:
-                stored = {**read.request._asdict(), "place": place, "seq": read.last_seq + place}
-        read.last_seq += len(batch)
-        return json.dumps(stored, separators=(",", ":")) if stored else None
+        stored = {**read.request._asdict(), "place": places[-1], "seq": read.last_seq + places[-1]}
+        return json.dumps(stored, separators=(",", ":"))
+
+    def note_append(self, id: str, batch: Sequence[NewTurn]) -> None:
+        if read := self._reads.get(id):
+            read.answered = read.answered or any(turn.role == "assistant" for turn in batch)
+            read.last_seq += len(batch)
 
     def forget(self, id: str) -> None:
         self._reads.pop(id, None)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from turnfold.formats import CHAT, Format, Message, format_of, links, role_of
+from turnfold.formats.responses import Responses
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
@@ -87,7 +88,8 @@ def _is_system(message: Message) -> bool:
 def _can_merge(first: Message, second: Message) -> bool:
     """Items stay apart, and so do results that are messages of their own."""
     return all(
-        message.get("role") not in (None, "tool", "function") and format_of(message).state(message) is None
+        message.get("role") not in (None, "tool", "function")
+        and not isinstance(format_of(message), Responses)
         for message in (first, second)
     )
 

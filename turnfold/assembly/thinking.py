@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 from turnfold.assembly.requests import Request
 from turnfold.formats import Message, format_of, has_signed_thinking, is_empty_reply, links, role_of
+from turnfold.messages.groups import ends_with_result
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.view import View
 
-_MUST_MATCH = ("edits", "summary", "summary_role", "layout")
+_MUST_MATCH = ("redactions", "summary", "summary_role", "layout")
 
 
 class Kept(NamedTuple):
@@ -33,16 +34,20 @@ def kept(view: View, policy: Policy, request: Request) -> Kept | None:
     if not newest or policy.keep_thinking:
         return None
     last = view.turns[-1].message
-    in_exchange = newest > view.newest_user and (role_of(last) == "tool" or bool(links(last)))
-    if (made_from := view.requests.get(newest)) is not None:
+    in_exchange = newest > view.newest_user and (ends_with_result(last) or bool(links(last)))
+    made_from = view.requests.get(newest)
+    if made_from is None and not (policy.drop_old_thinking or view.requests):
+        return None
+    later = (turn for turn in view.turns if turn.seq > (made_from["last_seq"] if made_from else newest))
+    if policy.layout == "strict" and any(role_of(turn.message) == "system" for turn in later):
+        return Kept(newest, newest + 1)  # that layout moves it to the front
+    if made_from is not None:
         can_recall = not made_from["recalled"] or (
             in_exchange and made_from["recalled_at"] == view.newest_user
         )
         if can_recall and _opens(made_from, request, newest):
             return Kept(newest, made_from["thinking_from"], made_from["recalled"] if in_exchange else None)
         return Kept(newest, newest + 1)
-    if not (policy.drop_old_thinking or view.requests):
-        return None
     if not view.changed_through:
         return Kept(newest, 0)
     return Kept(newest, max(view.newest_user, view.changed_through) + 1 if in_exchange else newest + 1)

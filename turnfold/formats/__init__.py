@@ -12,6 +12,7 @@ from turnfold.formats.binary import restored
 from turnfold.formats.chat import Chat
 from turnfold.formats.gemini import Gemini
 from turnfold.formats.responses import Responses
+from turnfold.formats.unknown import unknown_text
 from turnfold.formats.vercel import VercelModel, VercelUI
 
 __all__ = ["CHAT", "FORMATS", "Format", "Message"]
@@ -84,7 +85,7 @@ def is_empty_reply(message: Message) -> bool:
     format = format_of(message)
     if format.roles.get(message.get("role") or "") != "assistant":
         return False
-    if format.body not in message and any(message[key] for key in message.keys() - {"role", "id"}):
+    if unknown_text(message, format, has_own=False):
         return False
     parts = format.parts(message)
     return all(

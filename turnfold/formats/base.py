@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -13,6 +14,9 @@ Rewrite = Callable[[str], str]
 
 REDACTED = "[redacted]"
 ARGUMENTS = ("input", "arguments", "args")  # a model wrote these, so nothing in them is media
+# Gemini refuses a call of the current turn that has no signature, and documents this stand-in.
+NO_SIGNATURE = "skip_thought_signature_validator"
+_CAPTIONS = ("title", "caption", "alt", "description", "context", "text")
 _NOT_CONTENT = frozenset(
     {"type", "role", "id", "call_id", "tool_use_id", "tool_call_id", "status", "cache_control"}
     | {"encrypted_content", "encrypted_index", "signature", "providerOptions", "providerMetadata"}
@@ -26,6 +30,13 @@ class Part(NamedTuple):
     value: Any = None  # text, or JSON that may hold media; of a call, its arguments
     id: str | None = None  # pairs a call with a result, which may be in another message
     name: str = ""  # of the tool
+
+
+@dataclass(frozen=True)
+class Data:
+    """A tool's own JSON, as a part's value. Unlike in blocks, none of its keys is the protocol's."""
+
+    value: Any
 
 
 class Tie(Flag):
@@ -146,15 +157,19 @@ class Format:
         """A part's value as text, with a placeholder for each piece of media."""
         if value is None or isinstance(value, str):
             return value or ""
+        if isinstance(value, Data):
+            return as_json(self._bare(value.value))
         if isinstance(value, list):
             return "\n".join(filter(None, map(self.text, value)))
         if isinstance(value, dict):
             if media := self.media(value):
-                return f"[{media.kind}]"
+                captions = [value[key] for key in _CAPTIONS if isinstance(value.get(key), str)]
+                return " ".join([f"[{media.kind}]", *captions])
             for key in ("text", "refusal"):
                 if isinstance(value.get(key), str) and (type_of(value).endswith(key) or len(value) == 1):
                     return str(value[key])
-            value = self.content_of(value) if "type" in value else self._bare(value)
+            named = {key: value[key] for key in ("id", "status") if value.get(key)}
+            value = named | self.content_of(value) if "type" in value else self._bare(value)
         return as_json(value) if value != {} else ""
 
     def content_of(self, block: Block) -> Block:
@@ -186,8 +201,15 @@ def at(value: Any, *keys: str) -> Any:
     return value
 
 
+def unsigned(options: Any) -> Block:
+    """What redaction leaves of a call's provider options: a stand-in for any signature of Gemini's."""
+    paths = [
+        (maker, key) for maker in ("google", "vertex") for key in ("thoughtSignature", "thought_signature")
+    ]
+    return {maker: {key: NO_SIGNATURE} for maker, key in paths if at(options, maker, key)}
+
+
 def as_json(value: Any) -> str:
-    """A tool's own data as text. Unlike blocks, none of its keys is the protocol's."""
     return (
         value
         if isinstance(value, str)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnfold.formats.base import REDACTED, Block, Format, Message, Part, Rewrite, as_json, at
+from turnfold.formats.base import REDACTED, Block, Data, Format, Message, Part, Rewrite, at
 from turnfold.formats.media import Media
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -28,9 +28,7 @@ class Bedrock(Format):
 
     def read(self, block: Block) -> Iterator[Part]:
         if "reasoningContent" in block:
-            thinking = block["reasoningContent"]
-            signed = at(thinking, "reasoningText", "signature") or at(thinking, "redactedContent")
-            yield Part("signed" if signed else "reasoning")
+            yield reasoning(block)
         elif call := block.get("toolUse"):
             yield Part("call", at(call, "input"), str(at(call, "toolUseId")), str(at(call, "name")))
         elif result := block.get("toolResult"):
@@ -41,12 +39,7 @@ class Bedrock(Format):
             yield Part("attached" if attached else "text", inner or block)
 
     def media(self, block: Block) -> Media | None:
-        for key, kind in _MEDIA.items():
-            source = at(block, key, "source")
-            if isinstance(source, dict) and ("bytes" in source or "s3Location" in source):
-                mime = "text/plain" if at(block, key, "format") in _TEXT_FILES else ""
-                return Media(kind, source.get("bytes"), "claude", mime=mime)
-        return None
+        return media(block)
 
     def write(self, role: str, text: str) -> Message:
         return {"role": "assistant" if role == "assistant" else "user", "content": [{"text": text}]}
@@ -64,8 +57,23 @@ class Bedrock(Format):
         return None
 
 
+def reasoning(block: Block) -> Part:
+    thinking = block["reasoningContent"]
+    signed = at(thinking, "reasoningText", "signature") or at(thinking, "redactedContent")
+    return Part("signed" if signed else "reasoning")
+
+
+def media(block: Block) -> Media | None:
+    for key, kind in _MEDIA.items():
+        source = at(block, key, "source")
+        if isinstance(source, dict) and ("bytes" in source or "s3Location" in source):
+            mime = "text/plain" if at(block, key, "format") in _TEXT_FILES else ""
+            return Media(kind, source.get("bytes"), "claude", mime=mime)
+    return None
+
+
 def _said(result: Any) -> Any:
     content = at(result, "content")
     if not isinstance(content, list):
         return content
-    return [as_json(each["json"]) if isinstance(each, dict) and "json" in each else each for each in content]
+    return [Data(each["json"]) if isinstance(each, dict) and "json" in each else each for each in content]

@@ -5,7 +5,16 @@ from typing import Any
 from turnfold.formats.base import Message
 
 _MARKS = ("cache_control", "cacheControl", "cachePoint")
-_HOLDERS = ("content", "parts", "providerOptions", "providerMetadata", "anthropic", "bedrock", "openrouter")
+_HOLDERS = (
+    "content",
+    "parts",
+    "tool_calls",
+    "providerOptions",
+    "providerMetadata",
+    "anthropic",
+    "bedrock",
+    "openrouter",
+)
 
 
 def count_marks(value: Any) -> int:

@@ -1,9 +1,11 @@
 """OpenAI's Chat Completions, and the servers and frameworks that copy it. It is also the fallback."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from turnfold.formats.base import REDACTED, Block, Format, Message, Part, Rewrite, Tie, at, type_of
+from turnfold.formats import bedrock
+from turnfold.formats.base import REDACTED, Block, Format, Message, Part, Rewrite, Tie, at, type_of, unsigned
 from turnfold.formats.media import Media
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
@@ -14,17 +16,21 @@ _MEDIA = {
     ),
     **dict.fromkeys(("image-data", "image-url", "image-file-id", "image-file-reference"), "image"),
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media", "reasoning-file"), "file"),
-    **dict.fromkeys(("file_url", "file-data", "file-url", "file-id", "file-reference"), "file"),
+    **dict.fromkeys(
+        ("document_url", "file_url", "file-data", "file-url", "file-id", "file-reference"), "file"
+    ),
     **dict.fromkeys(("audio", "audio_url", "input_audio", "output_audio"), "audio"),
     **dict.fromkeys(("video", "video_url", "input_video"), "video"),
 }
+_REFERENCES = ("file_id", "fileId", "providerReference")
 # Where a block keeps its data, or says where that is. They may nest.
 _PAYLOADS = (
     *("source", "data", "base64", "bytes", "__bytes__", "file_data", "result", "url", "file_url", "file_uri"),
     *("image", "image_url", "file", "document", "audio", "audio_url", "input_audio", "video", "video_url"),
-    *("input_video", "file_id", "fileId", "providerReference"),
+    *("input_video", "document_url", *_REFERENCES),
 )
-_MIME_KEYS = ("mediaType", "mime_type", "media_type", "mimeType")
+_MIME_KEYS = ("mediaType", "mime_type", "media_type", "mimeType", "contentType")
+_NOT_A_PAYLOAD = re.compile(r'[ "{]')  # base64, a URL or an id has none of these
 _THINKING_LISTS = ("thinking_blocks", "reasoning_details")  # LiteLLM's and OpenRouter's
 # What pairs, orders or types a message, as opposed to what it says.
 _STRUCTURE = frozenset(
@@ -46,6 +52,8 @@ class Chat(Format):
         kind = type_of(block)
         if kind.startswith("reasoning") or kind.endswith("thinking"):
             yield Part("signed" if _is_claudes(block) else "reasoning")
+        elif "reasoningContent" in block:  # LangChain lets Bedrock's blocks stand among the others
+            yield bedrock.reasoning(block)
         elif "cachePoint" in block:
             return
         elif self.media(block):
@@ -85,8 +93,12 @@ class Chat(Format):
             yield self.call(call, "function")
 
     def media(self, block: Block) -> Media | None:
-        spoken = "transcript" in block and "data" in block
-        kind = _MEDIA.get(type_of(block), "audio" if spoken else None)
+        if "type" in block:
+            kind = _MEDIA.get(type_of(block))
+        elif "transcript" in block or "contentType" in block:  # a spoken reply, or an attachment
+            kind = "audio" if "transcript" in block else "file"
+        else:
+            return bedrock.media(block)
         if kind is None or "role" in block or not any(block.get(key) for key in _PAYLOADS):
             return None
         data: Any = block
@@ -96,7 +108,16 @@ class Chat(Format):
                 return None  # a document that is given as text
             mime = mime or next(filter(None, map(data.get, _MIME_KEYS)), None)
             detail = detail or data.get("detail")
-            data = next(filter(None, map(data.get, _PAYLOADS)), None)
+            key = next(filter(data.get, _PAYLOADS), "")
+            if not key and type_of(block) == "document":
+                return None
+            data = None if key in _REFERENCES else data.get(key)
+        if (
+            isinstance(data, str)
+            and _NOT_A_PAYLOAD.search(data, 0, 200)
+            and not data.startswith(("data:", "http"))
+        ):
+            return None
         is_openais = "_" in type_of(block) or isinstance(block.get("file"), dict)
         provider = "claude" if "source" in block else "openai" if is_openais else None
         found = Media.of_mime(mime, data, provider, detail)
@@ -147,6 +168,13 @@ class Chat(Format):
         for key in ("tool_calls", "images", *_THINKING_LISTS):
             if items := [item for m in messages if isinstance(m.get(key), list) for item in m[key]]:
                 whole[key] = items
+        if refusals := [
+            message["refusal"] for message in messages if isinstance(message.get("refusal"), str)
+        ]:
+            whole["refusal"] = "\n\n".join(refusals)
+        if self.role(messages[0]) == "system":
+            # Some templates show only a system message's first block.
+            plain = all(isinstance(at(block, "text"), str) and len(block) == 2 for block in blocks)
         if not shared:
             whole.pop("name", None)
         return {**whole, "content": "\n\n".join(block["text"] for block in blocks) if plain else blocks}
@@ -183,6 +211,10 @@ def erased(value: Any, *, named: bool = True) -> Any:
             blank[key] = item
         elif not named or key == "encrypted_content":
             continue
+        elif key == "index":
+            blank[key] = item if isinstance(item, int) else None
+        elif key == "extra_content":
+            blank[key] = unsigned(item)
         elif key == "arguments":
             blank[key] = "{}" if isinstance(item, str) else {}
         elif key == "output" and type_of(value) == "function_call_output":

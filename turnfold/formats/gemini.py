@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from turnfold.formats.base import REDACTED, Block, Format, Message, Part, Rewrite, as_json, at
+from turnfold.formats.base import NO_SIGNATURE, REDACTED, Block, Data, Format, Message, Part, Rewrite, at
 from turnfold.formats.media import Media
 
 _ROLES = {"user": "user", "model": "assistant", "assistant": "assistant", "system": "system"}
-_ROLES |= {"tool": "tool", "function": "tool"}
-# Gemini refuses a call of the current turn that has no signature, and documents this stand-in.
-_NO_SIGNATURE = "skip_thought_signature_validator"
+_ROLES |= {"developer": "system", "tool": "tool", "function": "tool"}
 _UNREAD = ("thought", "thoughtSignature", "thought_signature", "partMetadata", "part_metadata")
 
 
@@ -41,7 +39,7 @@ class Gemini(Format):
                 "call", at(call, "code") or call, name="code_execution" if at(call, "code") else "tool"
             )
         elif result := _get(block, "codeExecutionResult") or _get(block, "toolResponse"):
-            yield Part("result", as_json(result))
+            yield Part("result", Data(result))
         elif self.media(block):
             yield Part("text", block)
         else:
@@ -72,12 +70,12 @@ class Gemini(Format):
         ):
             if isinstance(inner := _get(block, name), dict):
                 named = {key: inner[key] for key in ("id", "name") if inner.get(key)}
-                signed = _get(block, "thoughtSignature") and {_key(block, "thoughtSignature"): _NO_SIGNATURE}
+                signed = _get(block, "thoughtSignature") and {_key(block, "thoughtSignature"): NO_SIGNATURE}
                 return {_key(block, name): named | erased, **(signed or {})}
         return None
 
     def _said(self, response: Any) -> list[Any]:
-        return [as_json(at(response, "response") or {}), at(response, "parts")]
+        return [Data(at(response, "response") or {}), at(response, "parts")]
 
 
 @cache

@@ -15,7 +15,9 @@ class Responses(Chat):
         if message.get("role") is not None:
             return type_of(message) in _STATE or _is_reply(message)
         # An `item_reference` may leave out even its type.
-        return type_of(message) not in ("", "message", "text", "human", "ai") or list(message) == ["id"]
+        return type_of(message) not in ("", "message", "text", "human", "ai", "constructor") or list(
+            message
+        ) == ["id"]
 
     def role(self, message: Message) -> str:
         if message.get("role") is not None:
@@ -26,7 +28,7 @@ class Responses(Chat):
         if _is_reply(message):
             yield from super().parts(message)
             return
-        yield from self.read(message)
+        yield from self.read({key: item for key, item in message.items() if key not in ("id", "status")})
         is_result = self.role(message) == "tool"
         if is_result or "call_id" in message or type_of(message) == "mcp_approval_request":
             id = message.get("call_id", message.get("approval_request_id", message.get("id")))

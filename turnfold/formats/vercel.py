@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
-from turnfold.formats.base import REDACTED, Block, Format, Message, Part, Rewrite, as_json, at, type_of
+from turnfold.formats.base import REDACTED, Block, Data, Format, Message, Part, Rewrite, at, type_of, unsigned
 from turnfold.formats.chat import Chat
 from turnfold.formats.media import Media
 
@@ -66,7 +66,7 @@ class VercelModel(Chat):
         if not type_of(block).startswith("tool-"):
             return None
         erased = {"input": {}, "args": {}, "result": REDACTED, "output": {"type": "text", "value": REDACTED}}
-        return {key: erased.get(key, item) for key, item in block.items() if key in (*_CALL_KEYS, *erased)}
+        return _erased(block, erased)
 
 
 class VercelUI(Format):
@@ -99,9 +99,7 @@ class VercelUI(Format):
             name = block.get("toolName") or kind.removeprefix("tool-")
             yield Part("call", block.get("input", block.get("rawInput", {})), name=str(name))
             output = block.get("output", block.get("errorText"))
-            yield Part(
-                "result", [None if output is None else as_json(output), at(block, "approval", "reason")]
-            )
+            yield Part("result", [None if output is None else Data(output), at(block, "approval", "reason")])
         elif kind == "text":
             yield Part("text", block.get("text"))
         elif kind != "step-start":
@@ -123,14 +121,14 @@ class VercelUI(Format):
 
     def with_result(self, block: Block, rewrite: Rewrite) -> Block:
         if _is_tool(block) and "output" in block and not block.get("providerExecuted"):
-            return {**block, "output": rewrite(as_json(block["output"]))}
+            return {**block, "output": rewrite(self.text(Data(block["output"])))}
         return block
 
     def blank(self, block: Block) -> Block | None:
         if not _is_tool(block):
             return None
         erased = {"input": {}, "output": REDACTED, "errorText": REDACTED}
-        blank = {key: erased.get(key, item) for key, item in block.items() if key in (*_CALL_KEYS, *erased)}
+        blank = _erased(block, erased)
         if isinstance(approval := block.get("approval"), dict):
             blank["approval"] = {key: approval[key] for key in ("id", "approved") if key in approval}
         return blank
@@ -149,7 +147,13 @@ def _reasoning(options: Any) -> Part:
 
 
 def _said(result: Block) -> Any:
-    output: Any = result.get("output", result.get("result"))
-    if at(output, "type") == "content":
-        return output.get("value")
-    return as_json(output["value"] if at(output, "type") and "value" in output else output)
+    output: Any = result.get("output")
+    if not (at(output, "type") and "value" in output):
+        return Data(result.get("result", output))
+    return output["value"] if output["type"] == "content" else Data(output["value"])
+
+
+def _erased(block: Block, erased: Block) -> Block:
+    blank = {key: erased.get(key, item) for key, item in block.items() if key in (*_CALL_KEYS, *erased)}
+    signed = ((key, unsigned(block.get(key))) for key in ("providerOptions", "callProviderMetadata"))
+    return blank | {key: options for key, options in signed if options}

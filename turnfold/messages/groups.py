@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from turnfold.formats import Message, format_of, is_empty_reply, is_plain, links, role_of
+from turnfold.formats import Message, format_of, has_signed_thinking, is_empty_reply, is_plain, links, role_of
 from turnfold.formats.base import Tie
 from turnfold.messages.turn import Turn
 
@@ -47,25 +47,34 @@ def group(turns: Sequence[Turn]) -> list[Group]:
 def is_exchange(members: Group) -> bool:
     """Whether a group at the very end is a tool exchange that the model has yet to continue."""
     last = members[-1].message
-    if role_of(last) == "tool" or Tie.LEADS in _ties(last):
-        return True
-    if any(part.kind == "result" for part in list(format_of(last).parts(last))[-1:]):
+    if ends_with_result(last) or Tie.LEADS in _ties(last):
         return True
     pairs, _ = pair(members)
     calls = sum(is_call for turn in members for is_call, _ in links(turn.message))
     return calls > len(pairs) or (len(members) > 1 and role_of(last) == "system")
 
 
+def ends_with_result(message: Message) -> bool:
+    """Some formats keep a result in the reply that asked for it."""
+    last_part = list(format_of(message).parts(message))[-1:]
+    return role_of(message) == "tool" or any(part.kind == "result" for part in last_part)
+
+
 def sendable(turns: Sequence[Turn], *, has_gaps: bool) -> list[Turn]:
     """Leaves out what a provider would refuse: an empty reply, or a result whose call is no longer there."""
     ties = [_ties(turn.message) for turn in turns]
     orphans = pair(turns)[1] if has_gaps and not any(Tie.HIDES_CALLS in each for each in ties) else ()
-    return [
-        turn
-        for index, turn in enumerate(turns)
-        if not (index in orphans and role_of(turn.message) == "tool" and Tie.NAMES_NO_CALL not in ties[index])
-        and not (is_empty_reply(turn.message) and not (index and Tie.LEADS in ties[index - 1]))
-    ]
+
+    def is_refused(index: int, message: Message) -> bool:
+        if index in orphans and role_of(message) == "tool":
+            return Tie.NAMES_NO_CALL not in ties[index]
+        if has_signed_thinking(message) and [role_of(t.message) for t in turns[index + 1 : index + 2]] == [
+            "user"
+        ]:
+            message = format_of(message).without_signed(message)  # aborted while it was thinking
+        return is_empty_reply(message) and not (index and Tie.LEADS in ties[index - 1])
+
+    return [turn for index, turn in enumerate(turns) if not is_refused(index, turn.message)]
 
 
 def opening_replies(groups: Sequence[Group], newest_user: int) -> int:

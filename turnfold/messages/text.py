@@ -1,20 +1,15 @@
 """A message as plain text, for summarizers, facts and the index."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from turnfold.formats import Format, Message, format_of, is_plain, role_of
+from turnfold.formats import Message, format_of, is_plain, role_of
 from turnfold.formats.base import as_json
+from turnfold.formats.unknown import unknown_text
 from turnfold.text.inline_reasoning import without_reasoning
 from turnfold.text.storable import storable
 
 _DATA_URL = re.compile(r"data:(\w{1,20})/[\w.+-]{1,100};base64,[A-Za-z0-9+/=_-]{64,}")
-# Keys that say nothing of the conversation. Text under any other key that a format lacks is read.
-_BOOKKEEPING = re.compile(
-    r"role|type|name|tool_name|status|phase|channel|model|index|usage|annotations|langchain|extra_content"
-    r"|reasoning\w*|thinking|signature|cache_control|provider\w*|\w*[mM]etadata|\w*_reason|created_by"
-    r"|_.*|(?:\w*_)?(?:uu)?id|\w*Id|\w*(?:_at|At)|date|time\w*"
-)
 
 
 class Passage(NamedTuple):
@@ -34,10 +29,13 @@ def passages(message: Message) -> list[Passage]:
             found.append(Passage("call", f"{name}({as_json(value)})"))
         elif text := format.text(value):
             found.append(Passage(speaker if kind == "text" else "tool", text))
-    if unknown := _unknown(message, format):
+    if unknown := unknown_text(message, format, has_own=bool(found)):
         # Beside a message's own text, nothing shows who wrote this.
         text = format.text(unknown if found else list(unknown.values()))
         found.append(Passage("tool" if found else speaker, text))
+    reply = [text for who, text in found if who == "assistant"]
+    if len(reply) > 1 and without_reasoning(whole := "\n".join(reply)) != whole:
+        found = [Passage("assistant", whole), *(each for each in found if each.speaker != "assistant")]
     return [Passage(who, clean) for who, text in found if (clean := _clean(who, text))]
 
 
@@ -53,19 +51,6 @@ def speaker_name(message: Message) -> str:
     if role in ("user", "assistant") and "role" in message and isinstance(name, str) and name.strip():
         return " ".join(storable(name).split())[:64]
     return role
-
-
-def _unknown(message: Message, format: Format) -> dict[str, Any]:
-    if message.get("role") is None and format.body not in message:
-        return {}  # an item, which its format reads whole
-    others = ((key, value) for key, value in message.items() if key != format.body and key not in format.keys)
-    return {key: value for key, value in others if not _BOOKKEEPING.fullmatch(key) and _has_text(value)}
-
-
-def _has_text(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_text, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, str) and bool(value.strip())
 
 
 def _clean(speaker: str, text: str) -> str:

@@ -73,7 +73,7 @@ class View:
     turns: Sequence[Turn]  # in order, with the summary's changes applied
     last_seq: int
     newest_user: int
-    edits: int = 0
+    redactions: int = 0
     changed_through: int = 0  # replies up to here may have been made before the last fold or redaction
     requests: Mapping[int, dict[str, Any]] = field(default_factory=dict)  # what replies were made from
 

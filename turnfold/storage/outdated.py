@@ -9,6 +9,7 @@ from sqlalchemy import ARRAY, Text, bindparam, cast, func, select
 
 from turnfold.formats import READER_VERSION, Message, format_of
 from turnfold.formats.media import UNKNOWN_SIZE
+from turnfold.formats.unknown import is_prose
 from turnfold.messages.text import passages, plain_text
 from turnfold.models import conversations, summaries, turns
 from turnfold.storage.batches import Batch, within
@@ -99,6 +100,8 @@ def _was_missed(message: Message) -> bool:
     if message.get("role") is None:
         return False
     shown = plain_text({key: message[key] for key in _FIRST_READERS_KEYS if key in message})
+    missed = [text for _, text in passages(message) if text not in shown]
+    # A label or a placeholder is not worth folding again for.
     return any(
-        text not in shown and not _PLACEHOLDERS.issuperset(text.split()) for _, text in passages(message)
+        not _PLACEHOLDERS.issuperset(text.split()) and (not shown or is_prose(text)) for text in missed
     )

@@ -44,7 +44,7 @@ def read_view(
         turns = _whole_groups(turns, summary.start_after, newest_user, last_seq)
     requests = {seq: json.loads(request) for seq, _, _, _, _, request, _, _ in rows if request}
     turns = changed(turns, summary, count)
-    view = View(summary, turns, last_seq, newest_user, head["edits"], head["changed_through"], requests)
+    view = View(summary, turns, last_seq, newest_user, head["redactions"], head["changed_through"], requests)
     return Read(view, stored_policy(head["policy"]), head["due"], head["held_back"])
 
 

@@ -33,7 +33,7 @@ BEGIN
                     ) LIKE 'image%') THEN 1600
                 WHEN child.value ->> 'type' ~ '^(input_|output_)?audio(_url)?$'
                     OR (child.key = 'audio' AND child.value ?| '{source,data}') THEN 1500
-                WHEN child.value ->> 'type' ~ '^(input_)?(file|video)([_-](url|data|id))?$|^(document|media)$'
+                WHEN child.value ->> 'type' ~ '^(input_)?(file|video)([_-](url|data|id))?$|^(document(_url)?|media)$'
                     AND coalesce(child.value #>> '{source,type}', '') NOT IN ('text', 'content')
                     OR (child.key IN ('inlineData', 'inline_data', 'fileData', 'file_data') AND jsonb_typeof(child.value) = 'object')
                     OR (child.key IN ('document', 'video') AND child.value -> 'source' ?| '{bytes,s3Location}') THEN 3000

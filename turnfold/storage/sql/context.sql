@@ -129,11 +129,11 @@ BEGIN
     END IF;
     SELECT max(v.head), array_agg(v.seq), array_agg(v.pinned), array_agg(v.message), array_agg(v.request::jsonb)
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
-    SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.edits, r.changed_through,
+    SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
         coalesce(r.number, 0) AS number, coalesce(s.through, 0) AS through, coalesce(s.start_after, 0) AS start_after,
         s.text, s.facts_text, s.changes, coalesce(s.format, CASE WHEN s.anthropic THEN 'anthropic' END, 'chat') AS format
     INTO h FROM jsonb_to_record(turnfold.inspect(coalesce(head, '{}')))
-        r (last_seq integer, last_user_seq integer, edits integer, changed_through integer, number integer)
+        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
     SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
     FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = c.policy WHERE c.id = context.conversation_id;
@@ -183,7 +183,8 @@ BEGIN
         CONTINUE WHEN roles[n] = 'tool' AND n = ANY (orphans) AND (
             messages[n] ->> 'role' IS DISTINCT FROM 'tool' OR messages[n] ? 'tool_call_id' OR turnfold.blocks(messages[n]) <> '[]'
         );
-        CONTINUE WHEN turnfold.is_empty_reply(messages[n]) AND NOT (n > 1 AND turnfold.leads(messages[n - 1]));
+        CONTINUE WHEN turnfold.is_empty_reply(CASE WHEN roles[n + 1] = 'user' AND turnfold.has_signed(messages[n])
+            THEN turnfold.inspect((turnfold.without(bodies[n], true, 0)).value) ELSE messages[n] END) AND NOT (n > 1 AND turnfold.leads(messages[n - 1]));
         shown := shown || n;
         IF roles[n] = 'assistant' AND turnfold.has_signed(messages[n]) THEN
             newest := n;
@@ -214,10 +215,11 @@ BEGIN
         first_kept := turnfold.first_with_thinking(
             seqs[newest], requests[newest],
             jsonb_build_object(
-                'edits', h.edits, 'summary', h.number, 'summary_role', summary_role, 'layout', 'default',
+                'redactions', h.redactions, 'summary', h.number, 'summary_role', summary_role, 'layout', 'default',
                 'seqs', ARRAY(SELECT coalesce(seqs[n], -1) FROM unnest(shown) WITH ORDINALITY o (n, i) ORDER BY i)
             ),
-            seqs[newest] > h.last_user_seq AND (roles[place] = 'tool' OR EXISTS (SELECT FROM turnfold.links(messages[place]))),
+            seqs[newest] > h.last_user_seq AND (roles[place] = 'tool' OR EXISTS (SELECT FROM turnfold.links(messages[place]))
+                OR (turnfold.blocks(messages[place]) -> -1 ? 'toolCallId') IS TRUE),
             policy @> '{"drop_old_thinking": true}' OR array_remove(requests, NULL) <> '{}', h.last_user_seq, h.changed_through
         );
         FOREACH place IN ARRAY shown LOOP

@@ -73,6 +73,7 @@ BEGIN
     END IF;
     had := c.summary;
     c.changed_through := c.last_seq + 1;
+    c.redactions := coalesce(c.redactions, 0) + 1;
     c := turnfold.forget_after(c, turn - 1);
     IF c.summary IS DISTINCT FROM had THEN
         c.requested_seq := c.last_seq;

@@ -19,7 +19,7 @@ BEGIN
             OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
         reindex_from = CASE
             WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
-            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 END
+            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 WHEN own_analyzer IS NOT NULL THEN reindex_from END
     WHERE id = conversation AND due_at IS NOT NULL
         AND (lease IS NULL OR lease_until < clock_timestamp())
         AND (retry_at IS NULL OR retry_at <= clock_timestamp())
@@ -97,7 +97,7 @@ BEGIN
         running_tokens = c.running_tokens, settled_seq = c.settled_seq, settled_tokens = c.settled_tokens,
         edits = c.edits, summary = c.summary, last_summary = c.last_summary, generation = c.generation,
         draft_summary = c.draft_summary, draft_generation = c.draft_generation, requested_seq = c.requested_seq,
-        changed_through = c.changed_through, reindex_from = c.reindex_from,
+        changed_through = c.changed_through, redactions = c.redactions, reindex_from = c.reindex_from,
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,

@@ -25,7 +25,7 @@ DECLARE
     typed_parts constant boolean := (m @? 'strict $.parts[*] ? (exists(@."type"))') IS TRUE;
 BEGIN
     RETURN CASE
-        WHEN role IS NULL AND (kind NOT IN ('', 'message', 'text', 'human', 'ai') OR (m ? 'id' AND m - 'id' = '{}'))
+        WHEN role IS NULL AND (kind NOT IN ('', 'message', 'text', 'human', 'ai', 'constructor') OR (m ? 'id' AND m - 'id' = '{}'))
             OR kind IN ('compaction', 'configuration_update', 'additional_tools')
             OR (kind = 'message' AND role = 'assistant' AND m ? 'id') THEN 'responses'
         WHEN m ->> 'content' IS NULL AND NOT m ? 'type'
@@ -131,9 +131,11 @@ BEGIN
         RETURN false;
     END IF;
     RETURN NOT turnfold.has_signed(m) AND NOT EXISTS (
-        SELECT FROM jsonb_each_text(m) WHERE value NOT IN ('', '[]', '{}', 'false') AND CASE
-            WHEN m ?| '{content,parts}' THEN key IN ('tool_calls', 'function_call', 'refusal', 'audio', 'images')
-            ELSE key NOT IN ('role', 'id') END
+        SELECT FROM jsonb_each(m) WHERE value @? 'strict $.** ? (@ like_regex "\\S")' AND key NOT IN ('content', 'parts')
+            AND key !~ ('^(reasoning\w*|thinking\w*|\w*[sS]ignature|encrypted_\w*|'
+                'role|type|name|tool_name|status|phase|channel|model|index|usage|annotations|langchain|extra_content'
+                '|cache_control|provider\w*|\w*[mM]etadata|\w*_reason|created_by'
+                '|_.*|(?:\w*_)?(?:uu)?id|\w*Id|\w*(?:_at|At)|date|time\w*)$')
     ) AND NOT EXISTS (
         SELECT FROM unnest('{content,parts}'::text[]) list,
             jsonb_array_elements(CASE jsonb_typeof(m -> list) WHEN 'array' THEN m -> list END) b
@@ -192,7 +194,7 @@ BEGIN
             CONTINUE;
         END IF;
         rest := item;
-        IF (is_list AND NOT thinking) OR key IN ('content', 'parts', 'thinking_blocks', 'reasoning_details',
+        IF (is_list AND NOT thinking) OR key IN ('content', 'parts', 'tool_calls', 'thinking_blocks', 'reasoning_details',
             'providerOptions', 'providerMetadata', 'anthropic', 'bedrock', 'openrouter') THEN
             SELECT w.value, w.marks INTO rest, marks FROM turnfold.without(item, thinking, marks, mask) w;
         END IF;

@@ -117,7 +117,7 @@ BEGIN
             greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
             coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts,
             json_build_object(
-                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'edits', c.edits,
+                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
                 'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
@@ -186,13 +186,13 @@ BEGIN
         JOIN turnfold.policies p ON p.name = c.policy
         JOIN turnfold.turns newest ON newest.conversation_id = conversation AND newest.seq = c.last_seq AND newest.role = 'tool'
         CROSS JOIN LATERAL (
-            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, edits integer, seqs text)
+            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, redactions integer, seqs text)
             WHERE t.conversation_id = conversation AND t.request IS NOT NULL
                 AND t.seq > greatest(c.last_user_seq, c.last_seq - 2 * p.threshold::bigint)
             ORDER BY t.seq DESC LIMIT 1
         ) made
         LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
-        WHERE c.id = conversation AND made.summary <> c.summary AND made.edits = c.edits AND made.seqs IS NOT NULL
+        WHERE c.id = conversation AND made.summary <> c.summary AND made.redactions = coalesce(c.redactions, 0) AND made.seqs IS NOT NULL
             AND (made.summary = 0 OR s.number IS NOT NULL)
             AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
             AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint
