@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.support.files import read_conversations
+from turnfold.transfer.read import open_file
+from turnfold.transfer.records import ReadOptions
 
 
 @pytest.fixture
@@ -36,3 +38,12 @@ def read(read_turns):
         return {id: [t.message for t in turns] for id, turns in read_turns(content, name, **options).items()}
 
     return read
+
+
+@pytest.fixture
+def notes(save):
+    def notes(content, name="chats.json", **options):
+        with open_file(save(content, name), ReadOptions(**options)) as spool:
+            return dict(spool.notes)
+
+    return notes

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support.files import read_conversations
 from turnfold.errors import InvalidFile
 from turnfold.text.decoding import decode_text
-from turnfold.transfer import files
+from turnfold.transfer import archives, files
 from turnfold.transfer.jsonstream import JsonStream
 
 ASK = {"role": "user", "content": "Où est 東京?"}
@@ -24,7 +24,7 @@ def zipped(members):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, value in members.items():
-            archive.writestr(name, json.dumps(value))
+            archive.writestr(name, value if isinstance(value, bytes) else json.dumps(value))
     return data.getvalue()
 
 
@@ -101,6 +101,31 @@ def test_archives_are_read_without_unpacking(read):
         "x/conversations-001.json": [CHAT | {"id": "b"}],
     }
     assert read(zipped(members), "export.zip") == {"a": PAIR, "b": PAIR}
+
+
+def test_an_archive_inside_an_archive_is_read(read):
+    portal = {
+        "Profile/account.csv": b"name",
+        "Activity/Conversations_1.zip": zipped({"conversations-000.json": [CHAT], "user.json": {}}),
+        "Activity/Conversations_2.zip": zipped({"conversations-001.json": [CHAT | {"id": "b"}]}),
+        "Activity/Files_1.zip": b"never opened",
+    }
+    assert read(zipped(portal), "export.zip") == {"a": PAIR, "b": PAIR}
+    assert read(zipped({"a.zip": zipped({"b.zip": zipped({"c.json": CHAT})})})) == {"a": PAIR}
+    assert read(zipped({"conversations.json": [CHAT], "upload.zip": b"never opened"})) == {"a": PAIR}
+
+
+def test_archives_inside_an_archive_have_limits(read, monkeypatch):
+    monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 100_000)
+    small = zipped({"c.json": CHAT})
+    for members, error in [
+        ({"a.zip": zipped({"b.zip": zipped({"c.zip": small})})}, "deeper than the limit of 3"),
+        ({f"{n}.zip": small for n in range(101)}, "more archives than the limit of 100"),
+        ({"a.zip": zipped({"c.json": b" " * 1_000_000})}, "more than the limit of 100,000 bytes"),
+        ({"a.zip": small[:-30]}, "damaged"),
+    ]:
+        with pytest.raises(InvalidFile, match=error):
+            read(zipped(members))
 
 
 @pytest.mark.parametrize(

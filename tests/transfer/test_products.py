@@ -139,3 +139,33 @@ def test_real_exports_become_valid_requests(shared_data, name, conversations, tu
     assert (len(found), sum(map(len, found))) == (conversations, turns)
     if name == "claude":
         assert [role for role, _ in found[0]] == ["user", "assistant"] * 10
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        ("It rains. \ue200cite\ue202turn0search1\ue202turn0news2\ue201 Go.", "It rains. Go."),
+        ("\ue203It rains.\ue204\ue200filecite\ue202turn0file0\ue201", "It rains."),
+        ('See \ue200entity\ue202["city","Oslo","capital"]\ue201.', "See Oslo."),
+        ("At \ue200url\ue202Yr\ue202https://example.com\ue201", "At Yr (https://example.com)"),
+        ('A \ue200image_group\ue202{"query": ["fjord"]}\ue201view', "A view"),
+        ("It rains【4:0†source】.", "It rains."),
+        ("Stopped \ue200cite\ue202turn0sea", "Stopped"),
+    ],
+)
+def test_chatgpts_marks_are_removed_and_the_names_in_them_stay(read, notes, written, wanted):
+    mapping = {"q": node(None, "user", "My prompt shows \ue201"), "a": node("q", "assistant", written)}
+    chat = [{"id": "c", "mapping": mapping}]
+    assert [message["content"] for message in read(chat)["c"]] == ["My prompt shows \ue201", wanted]
+    assert notes(chat)["ChatGPT's marks for citations and widgets were removed"] == 1
+
+
+def test_claudes_manifest_is_named_and_its_links_are_not_shown(read):
+    files = [
+        {"export_url": f"https://example.com/secret/{n}", "category": name, "filename": f"{name}-00{n}.zip"}
+        for n, name in enumerate(("projects", "conversations"))
+    ]
+    manifest = {"instructions": "Download each file.", "created_at": "2026-09-10", "data_files": files}
+    with pytest.raises(InvalidFile, match=r"manifest of download links.*conversations-001\.zip") as error:
+        read(manifest)
+    assert "secret" not in str(error.value)

@@ -96,8 +96,9 @@ def command(
 ) -> None:
     """Load conversations from FILE, or from standard input if FILE is -.
 
-    Reads JSON, JSON Lines, CSV, ShareGPT, and ChatGPT, Claude and Turnfold exports, also as .zip or
-    .gz. The whole file is checked before anything is stored. Running it again adds only what is missing.
+    Reads JSON, JSON Lines, CSV, ShareGPT, Codex and Claude Code logs, and ChatGPT, Claude, Open WebUI and
+    Turnfold exports, also as .zip or .gz. Of a conversation with branches, it takes the live one. The whole
+    file is checked before anything is stored. Running it again adds only what is missing.
     """
     settings = Settings.load(database_url=database_url)
     load_plugins(settings.plugins)

@@ -1,12 +1,15 @@
 """A conversation of a ChatGPT export: a tree of messages, of which one branch is current."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from turnfold.transfer.branches import OTHER_BRANCHES, whole_path_to
 from turnfold.transfer.calls import calling, tool_call, tool_result
 from turnfold.transfer.fields import Vocabulary
-from turnfold.transfer.records import Entry, Unreadable, shown
+from turnfold.transfer.jsonstream import parse_json
+from turnfold.transfer.records import REASONING, Entry, Unreadable
 
 _REASONING = ("thoughts", "reasoning_recap")
 _TEXT_KEYS = (
@@ -19,18 +22,27 @@ _TEXT_KEYS = (
     "model_set_context",
 )
 _CONTEXT = ("user_editable_context", "model_editable_context")
+# The app draws a citation or a widget for each of these. A reply that was stopped may end inside one.
+_MARK = re.compile(
+    r"( ?)(?:\ue200([a-z_]+)\ue202([^\ue200\ue201]*)\ue201|\ue200[a-z_]+[\ue202A-Za-z0-9]*\ue201?"
+    r"|【[\d:]+†[^【】\n]*】)(?=(\w?))"
+)
+_LOOSE_MARK = re.compile("[\ue200-\ue206]")
 
 
 def read_chatgpt(conversation: dict[str, Any], words: Vocabulary, notes: Counter[str]) -> Iterator[Entry]:
     branch = _current_branch(conversation)
     if others := sum(bool(node.get("message")) for node in conversation["mapping"].values()) - len(branch):
-        notes["Messages on other branches were left out"] += others
+        notes[OTHER_BRANCHES] += others
     said = []
     for message in branch:
         if message["content"].get("content_type") in _REASONING:
-            notes["The model's reasoning was left out"] += 1
-        elif (text := _text(message)).strip() or _role(message, words) == "tool":
-            said.append((_role(message, words), text, message))
+            notes[REASONING] += 1
+            continue
+        role = _role(message, words)
+        text = _without_marks(_text(message), role, notes)
+        if text.strip() or role == "tool":
+            said.append((role, text, message))
 
     at = calls = 0
     while at < len(said):
@@ -61,14 +73,29 @@ def _current_branch(conversation: dict[str, Any]) -> list[dict[str, Any]]:
         if len(leaves) != 1:
             raise Unreadable("the conversation branches, and no current_node says which branch is current.")
         (node_id,) = leaves
-    path: dict[str, Any] = {}
-    while node_id:
-        if node_id not in nodes or node_id in path:
-            fault = "loops at" if node_id in path else "leads to the missing message"
-            raise Unreadable(f"the current branch {fault} {shown(node_id)}. Export the data again.")
-        path[node_id] = nodes[node_id].get("message")
-        node_id = nodes[node_id].get("parent")
-    return [message for message in reversed(path.values()) if message]
+    path = whole_path_to(node_id, {id: node.get("parent") for id, node in nodes.items()})
+    return [message for id in path if (message := nodes[id].get("message"))]
+
+
+def _without_marks(text: str, role: str, notes: Counter[str]) -> str:
+    text, count = _MARK.subn(_label, text)
+    if count:
+        notes["ChatGPT's marks for citations and widgets were removed"] += count
+    # What a user pastes may use the same characters as icons.
+    return text if role == "user" else _LOOSE_MARK.sub("", text)
+
+
+def _label(mark: re.Match[str]) -> str:
+    """A name or a link's title is part of its sentence, and stays."""
+    space, kind, body, next_letter = mark.groups("")
+    label = ""
+    if kind.endswith("entity"):
+        names = parse_json(body)
+        label = str(names[:2][-1]) if isinstance(names, list) and names else body
+    elif kind in ("url", "link", "link_title", "video"):
+        label, _, target = body.partition("\ue202")
+        label += f" ({target})" if target.startswith("http") else ""
+    return space + label if label or next_letter else ""
 
 
 def _role(message: dict[str, Any], words: Vocabulary) -> str:

@@ -1,29 +1,44 @@
 """Finds the conversations in JSON and JSON Lines, whatever wraps them."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnfold.transfer.chatgpt import read_chatgpt
-from turnfold.transfer.claude import read_claude
-from turnfold.transfer.fields import Vocabulary, conversation_id, plain
+from turnfold.formats import Message
+from turnfold.transfer.claude_code import ClaudeCodeLog
+from turnfold.transfer.codex import CodexLog
+from turnfold.transfer.fields import Vocabulary, conversation_id, is_parent, link, plain
 from turnfold.transfer.files import Source
 from turnfold.transfer.jsonstream import JsonStream, repeated_key
-from turnfold.transfer.records import EXPORT_VERSION, Entry, Unreadable, broken, shown
+from turnfold.transfer.native import is_native
+from turnfold.transfer.products import Product, check_not_manifest, product_of
+from turnfold.transfer.records import EXPORT_VERSION, Entry, Unreadable, broken, note_record, shown
 from turnfold.transfer.rows import read_row
 from turnfold.transfer.sharegpt import ShareGptCalls
 from turnfold.transfer.spool import Spool
 
 _MESSAGE_LISTS = frozenset(
-    {"messages", "turns", "conversation", "history", "chathistory", "dialog", "dialogue"}
+    {"messages", "turns", "conversation", "history", "chathistory", "dialog", "dialogue", "contents"}
 )
 # These hold conversations, or messages: ShareGPT calls its list of messages `conversations`.
 _OPEN_LISTS = frozenset({"conversations", "chats", "threads", "sessions", "data", "items", "rows", "records"})
 _OWN_LISTS = ("chat_messages", "content", "output", "summary")
 _OTHER_IDS = frozenset({"id", "callid", "toolcallid", "tooluseid", "messageid", "approvalrequestid"})
-_MESSAGES_START = re.compile(r'\[\s*\{\s*"(role|content)"')
+_MESSAGES_START = re.compile(r'\[\s*\{\s*("id"\s*:\s*"[^"]*"\s*,\s*)?"(role|content|parts)"')
 _NESTED_START = re.compile(r"\[\s*[][{]")
+_LEAF_KEYS = (
+    "currentid",
+    "currentnode",
+    "currnode",
+    "currentmessageid",
+    "currentleafmessageuuid",
+    "headid",
+    "leafid",
+)
+_LOGS: tuple[type[CodexLog | ClaudeCodeLog], ...] = (CodexLog, ClaudeCodeLog)
 _MAX_DEPTH = 8
+_MAX_STRAYS = 10_000
 
 
 @dataclass(slots=True)
@@ -37,6 +52,12 @@ class _Holder:
     exact: bool = False
     filled: bool = False
     calls: ShareGptCalls = field(default_factory=ShareGptCalls)
+    started: bool = False  # a message was found
+    log: CodexLog | ClaudeCodeLog | None = None
+    # A log may open with records of any type. They are an error only if no log follows.
+    strays: Counter[str] = field(default_factory=Counter)
+    stray_count: int = 0
+    refusal: Exception | None = None
 
 
 class DocumentReader:
@@ -58,8 +79,32 @@ class DocumentReader:
                 stream.skip_line()
             else:
                 self._walk(file, 0)
-        if file.number:
-            self._spool.name(file.number, None, file.line, alone=True)
+        self._close(file, alone=True)
+
+    def _close(self, holder: _Holder, *, alone: bool) -> None:
+        if holder.log:
+            self._write_log(holder.log, holder, alone=alone)
+        elif holder.refusal:
+            raise holder.refusal
+        if holder.number:
+            self._spool.name(holder.number, None, holder.line, alone=alone)
+
+    def _write_log(self, log: CodexLog | ClaudeCodeLog, holder: _Holder, *, alone: bool) -> None:
+        spool, line = self._spool, holder.line
+        spool.formats[log.name] = None
+        for kind, count in holder.strays.items():
+            note_record(spool.notes, kind, count)
+        try:
+            for session in log.sessions():
+                start = session.entries[0][0] if session.entries else holder.line
+                number = spool.begin(start)
+                for line, entry in session.entries:
+                    spool.add(number, line, entry)
+                spool.name(
+                    number, None if session.id is None else conversation_id(session.id), start, alone=alone
+                )
+        except Unreadable as cause:
+            raise broken(self._source, line, cause) from None
 
     def _walk(self, holder: _Holder, depth: int) -> None:
         stream = self._stream
@@ -74,8 +119,7 @@ class DocumentReader:
                 inner = _Holder(line)
                 for _ in stream.items():
                     self._walk(inner, depth + 1)
-                if inner.number:
-                    self._spool.name(inner.number, None, line, alone=depth == 0)
+                self._close(inner, alone=depth == 0)
             else:
                 self._message(holder, line, stream.value())
         except Unreadable as cause:
@@ -122,8 +166,9 @@ class DocumentReader:
             )
         if "turnfold" in rest:
             self._exported(rest, line)
-        if isinstance(rest.get("mapping"), dict) or isinstance(rest.get("chat_messages"), list):
-            self._product_export(rest, line)
+        if product := product_of(rest):
+            self._spool.discard(inner.number)  # a list beside the tree only repeats one branch
+            self._product_export(product, rest, line)
         elif inner.number or (listed and not inner.filled):
             self._conversation(inner, rest, alone=depth == 0 and self._single)
         elif listed is None and "turnfold" not in rest and not by_id:
@@ -148,20 +193,52 @@ class DocumentReader:
             raise Unreadable(
                 f"expected a message or a conversation, which is a JSON object, but found {kind}."
             )
+        if holder.named or not isinstance(row.get("type"), str):
+            self._row(holder, line, row)
+            return
+        if log := next((log for log in _LOGS if log.recognizes(row)), None):
+            holder.log = holder.log or log(self._spool.notes)
+            if log.name != holder.log.name:
+                raise Unreadable(f"a {log.name} starts inside a {holder.log.name}. Import each by itself.")
+        if holder.log and "role" not in row:
+            holder.log.add(line, row)
+            return
+        try:
+            self._row(holder, line, row)
+        except Unreadable as cause:
+            if holder.started or holder.log or "role" in row:
+                raise
+            holder.refusal = holder.refusal or broken(self._source, line, cause)
+            holder.strays[row["type"][:100]] += 1
+            holder.stray_count += 1
+            if holder.stray_count > _MAX_STRAYS:
+                raise holder.refusal from None
+
+    def _row(self, holder: _Holder, line: int, row: dict[str, Any]) -> None:
         spool = self._spool
+        if holder.log:
+            raise Unreadable(f"this is not a record of a {holder.log.name}. Remove the line.")
         column = self._words.match(tuple(row)).get("conversation")
-        if column and not holder.has_id:
-            spool.formats["JSON rows"] = None
-            number = spool.table(conversation_id(row[column]))
-            entries = read_row(row, self._words, spool.notes, table=True)
-        else:
-            if not holder.named and not spool.options.id:
-                _check_unnamed(row)
-            spool.formats["ShareGPT" if "from" in row else "JSON"] = None
-            number = holder.number = holder.number or spool.begin(holder.line)
-            entries = holder.calls.read(row) or read_row(
+        is_table = column and not holder.has_id
+        try:
+            entries = (not is_table and holder.calls.read(row)) or read_row(
                 row, self._words, spool.notes, table=bool(column), exact=holder.exact
             )
+        except Unreadable:
+            if "role" not in row:
+                check_not_manifest(row)
+            raise
+        if column and is_table:
+            number = spool.table(conversation_id(row[column]))
+            spool.formats["JSON rows"] = None
+        else:
+            if not holder.named and not spool.options.id:
+                _check_unnamed(row, self._words)
+            spool.formats["ShareGPT" if "from" in row else "JSON"] = None
+            number = holder.number = holder.number or spool.begin(holder.line)
+        if holder.refusal:
+            raise holder.refusal
+        holder.started = True
         for entry in entries:
             spool.add(number, line, entry)
 
@@ -171,13 +248,14 @@ class DocumentReader:
         fields = self._words.match(tuple(rest))
         chosen = self._id_key(rest)
         id = None if chosen is None else conversation_id(rest[chosen])
-        if (system := _first_of(rest, "system", "systemprompt", "instructions")) and rest[system]:
-            spool.add(number, holder.line, Entry({"role": "system", "content": rest[system]}), first=True)
+        if system := _system_prompt(rest):
+            spool.add(number, holder.line, Entry(system), first=True)
         policy = rest.get("policy") if "turnfold" in rest else None
         if not isinstance(policy, str | None):
             raise Unreadable("the policy of a conversation must be a name.")
         time = rest.get(fields.get("time") or fields.get("date") or "")
-        spool.name(number, id, holder.line, alone=alone, policy=policy, time=time)
+        leaf = link(rest.get(_first_of(rest, *_LEAF_KEYS) or ""))
+        spool.name(number, id, holder.line, alone=alone, policy=policy, time=time, leaf=leaf)
 
     def _id_key(self, conversation: dict[str, Any]) -> str | None:
         if chosen := self._words.chosen.get("conversation"):
@@ -185,23 +263,21 @@ class DocumentReader:
         own = _first_of(conversation, "conversationid", "id", "uuid")
         return own or self._words.match(tuple(conversation)).get("conversation")
 
-    def _product_export(self, conversation: dict[str, Any], line: int) -> None:
+    def _product_export(self, product: Product, conversation: dict[str, Any], line: int) -> None:
         spool = self._spool
-        is_claude = "mapping" not in conversation
-        product, read = ("Claude", read_claude) if is_claude else ("ChatGPT", read_chatgpt)
-        spool.formats[f"{product} export"] = None
+        spool.formats[f"{product.name} export"] = None
         chosen = _first_of(conversation, "conversationid", "uuid", "id")
         id = None if chosen is None else conversation_id(conversation[chosen])
-        number = spool.begin(line, is_table=is_claude)
+        number = spool.begin(line, is_table=not product.is_ordered)
         try:
-            for entry in read(conversation, self._words, spool.notes):
+            for entry in product.read(conversation, self._words, spool.notes):
                 spool.add(number, line, entry)
         except Unreadable as cause:
             raise Unreadable(f"in conversation {shown(id)}, {cause}") from None
         except (AttributeError, KeyError, TypeError) as error:
             fault = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong type"
-            raise Unreadable(f"a message of {product} conversation {shown(id)} {fault}.") from None
-        spool.name(number, id, line, time=conversation.get("created_at" if is_claude else "create_time"))
+            raise Unreadable(f"a message of {product.name} conversation {shown(id)} {fault}.") from None
+        spool.name(number, id, line, time=conversation.get(product.time_key))
 
     def _exported(self, record: dict[str, Any], line: int) -> None:
         if record["turnfold"] != EXPORT_VERSION:
@@ -225,9 +301,22 @@ def _first_of(value: dict[str, Any], *names: str) -> str | None:
     )
 
 
-def _check_unnamed(row: dict[str, Any]) -> None:
+def _system_prompt(conversation: dict[str, Any]) -> Message | None:
+    """Gemini's is shaped like a message, and its SDKs put it in `config`."""
+    config = conversation.get("config")
+    for place in (conversation, config if isinstance(config, dict) else {}):
+        key = _first_of(place, "system", "systemprompt", "systeminstruction", "instructions")
+        if key and (prompt := place[key]):
+            is_message = isinstance(prompt, dict) and is_native(prompt | {"role": "system"})
+            return prompt | {"role": "system"} if is_message else {"role": "system", "content": prompt}
+    return None
+
+
+def _check_unnamed(row: dict[str, Any], words: Vocabulary) -> None:
     """Rows of many conversations must not be run together because their column has a rare name."""
     for key in row:
+        if is_parent(key) or key in (words.chosen.get("parent"), words.chosen.get("id")):
+            continue
         if key.endswith(("_id", "Id", "ID")) and plain(key) not in _OTHER_IDS and "type" not in row:
             raise Unreadable(
                 f"the message names no conversation, but has {shown(key)}. If that tells them apart, "

@@ -36,6 +36,12 @@ _NAMES = {
         "index idx",
     ),
     "id": ("id", "messageid msgid rowid"),
+    "parent": (
+        "parentmessageid parentmessageuuid parentmsgid parentmessage",
+        "parentid parentuuid parentnodeid parentturnid",
+        "parent",
+        "previousmessageid prevmessageid previousid previd",
+    ),
     "name": ("name", "toolname"),
     "tool_calls": ("toolcalls",),
     "tool_call_id": ("toolcallid",),
@@ -114,7 +120,19 @@ class Vocabulary:
 
 
 def _word(value: Any) -> str:
-    return unicodedata.normalize("NFKC", str(value)).strip().rstrip(".:").casefold()
+    # No role is this long, and normalizing is quadratic in a run of combining marks.
+    return unicodedata.normalize("NFKC", str(value).strip()[:200]).strip().rstrip(".:").casefold()
+
+
+def is_parent(name: str) -> bool:
+    return _FIELD.get(plain(name), ("",))[0] == "parent"
+
+
+def link(value: Any) -> str | None:
+    """A message's id or its parent's. A data frame writes 7 as 7.0 in a column that has gaps."""
+    if isinstance(value, dict):
+        value = value.get("$oid", value.get("id"))
+    return None if value in (None, "") else ascii(str(value).strip().removesuffix(".0"))[1:-1]
 
 
 def conversation_id(value: Any) -> str:

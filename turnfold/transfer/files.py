@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import io
-import re
+import lzma
 import shutil
 import sys
 import tempfile
@@ -11,21 +11,19 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, cast
 
 from turnfold.errors import InvalidFile
 from turnfold.text.decoding import detect_encoding
+from turnfold.transfer.archives import WORKBOOK, Archive
 from turnfold.transfer.records import broken
 
 Progress = Callable[[int, int], None]
 
 _CHUNK = 1 << 16
-_EXPORT_MEMBER = re.compile(r"conversations(-\d+)?\.jsonl?", re.IGNORECASE)
-_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-_WORKBOOK = "this is a spreadsheet workbook. Save the sheet as CSV UTF-8 and import that."
 _FOREIGN = {
-    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": WORKBOOK,
     b"SQLite format 3": "this is an SQLite database. Dump its messages table as CSV with a header.",
     b"PGDMP": "this is a pg_dump archive. Dump the messages table as CSV with a header.",
     b"PAR1": "this is a Parquet file. Convert it to JSON Lines.",
@@ -96,10 +94,10 @@ def read_sources(
             file = _seekable(path, stack)
             size = file.seek(0, io.SEEK_END)
             file.seek(0)
-            for label, data in _members(name, file, stack):
+            for label, data in _members(name, file, size, stack):
                 read(Source(label, data, encoding, lambda: progress(file.tell(), size)))
             progress(size, size)
-    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError):
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError):
         raise InvalidFile(f"{name}: the archive is damaged or cut short. Download it again.") from None
     except IsADirectoryError:
         raise InvalidFile(f"{name} is a folder. Name a file in it, such as conversations.json.") from None
@@ -116,33 +114,12 @@ def _seekable(path: Path, stack: ExitStack) -> IO[bytes]:
     return copy
 
 
-def _members(name: str, file: IO[bytes], stack: ExitStack) -> Iterator[tuple[str, IO[bytes]]]:
+def _members(name: str, file: IO[bytes], size: int, stack: ExitStack) -> Iterator[tuple[str, IO[bytes]]]:
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(b"\x1f\x8b"):
         yield name, cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")))
     elif magic in (b"PK\x03\x04", b"PK\x05\x06"):
-        archive = stack.enter_context(zipfile.ZipFile(file))
-        for member in _choose(name, archive.namelist()):
-            try:
-                data = stack.enter_context(archive.open(member))
-            except (RuntimeError, NotImplementedError):
-                raise InvalidFile(f"{name} is encrypted or packed in a rare way. Unpack it first.") from None
-            yield f"{name}:{member if member.isprintable() else ascii(member)}", data
+        yield from Archive(name, size, stack).files(file)
     else:
         yield name, file
-
-
-def _choose(name: str, members: list[str]) -> list[str]:
-    if "xl/workbook.xml" in members or "content.xml" in members:
-        raise InvalidFile(f"{name}: {_WORKBOOK}")
-    files = sorted(m for m in members if not PurePosixPath(m).name.startswith("."))
-    if exports := [m for m in files if _EXPORT_MEMBER.fullmatch(PurePosixPath(m).name)]:
-        return exports
-    data = [m for m in files if m.lower().endswith(_DATA_SUFFIXES)]
-    if len(data) != 1:
-        raise InvalidFile(
-            f"{name} holds no conversations.json, and {len(data)} other JSON or CSV files. "
-            "Unpack it and name the file to import."
-        )
-    return data

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from turnfold.formats import Message, role_of
 from turnfold.transfer.records import broken
 
-_RANKS = {"system": 0, "user": 1, "assistant": 2, "tool": 3}
+ROLES = ("system", "user", "assistant", "tool")
+
+_RANKS = {role: rank for rank, role in enumerate(ROLES)}
 _KEEP = "or pass --order file if the rows already stand in order."
 
 

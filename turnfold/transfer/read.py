@@ -30,6 +30,8 @@ def open_file(
             if not spool.turns and not spool.policies:
                 raise InvalidFile(f"{spool.source} holds no messages.")
             yield spool
+    except RecursionError:
+        raise InvalidFile(f"{path} holds a value that is nested too deeply to be a message.") from None
     except sqlite3.OperationalError as error:
         raise InvalidFile(
             f"{path} could not be sorted in a temporary file: {error}. "
@@ -61,12 +63,14 @@ def _read(source: Source, spool: Spool, words: Vocabulary) -> None:
 
 def _head(source: Source) -> list[str]:
     """The first lines, without reading all of a file that is one long line."""
-    text = ""
+    chunks, size, is_blank = [], 0, True
     for chunk in source.chunks():
-        text += chunk
-        if len(text) > 1 << 16 and text.strip():
+        chunks.append(chunk)
+        size += len(chunk)
+        is_blank &= chunk.isspace()
+        if size > 1 << 16 and not is_blank:
             break
-    return io.StringIO(text, newline="").readlines()
+    return io.StringIO("".join(chunks), newline="").readlines()
 
 
 def _is_title(line: str) -> bool:

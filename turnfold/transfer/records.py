@@ -1,5 +1,6 @@
 """What the readers take and give."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,6 +10,8 @@ from turnfold.errors import InvalidFile
 from turnfold.formats import Message
 
 EXPORT_VERSION = 1
+MAX_NOTES = 50  # a file chooses the names in some notes
+REASONING = "The model's reasoning was left out"
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -36,6 +39,15 @@ class Entry(NamedTuple):
     position: float | None = None  # its stated place in the conversation
     row_id: int | str | None = None
     marks: dict[str, Any] | None = None  # pinned, key and redacted
+    node: str | None = None  # the id by which other messages name it as their parent
+    parent: str | None = None
+
+
+class Session(NamedTuple):
+    """A conversation of an agent's log, with the line of each message."""
+
+    id: Any
+    entries: list[tuple[int, Entry]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +79,13 @@ class Unreadable(Exception):
 
 def broken(source: str, line: int, cause: object) -> InvalidFile:
     return InvalidFile(f"{source}, line {line}: {cause}")
+
+
+def note_record(notes: Counter[str], kind: object, count: int = 1) -> None:
+    note = f"Records of type {shown(kind)} are not messages and were left out"
+    if note not in notes and len(notes) >= MAX_NOTES:
+        note = "Records of other types are not messages and were left out"
+    notes[note] += count
 
 
 def shown(value: object) -> str:

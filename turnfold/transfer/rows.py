@@ -5,16 +5,14 @@ import re
 from collections import Counter
 from typing import Any
 
-from turnfold.formats import CHAT, Message
+from turnfold.formats import Message
 from turnfold.transfer.calls import tool_call
-from turnfold.transfer.fields import Vocabulary, plain
+from turnfold.transfer.fields import Vocabulary, link, plain
 from turnfold.transfer.jsonstream import parse_json
-from turnfold.transfer.records import Entry, Unreadable, shown
+from turnfold.transfer.native import MESSAGE_KEYS, from_columns, is_item, is_native, is_own_record
+from turnfold.transfer.records import MAX_NOTES, Entry, Unreadable, shown
 
-_MESSAGE_KEYS = ("refusal", "function_call", "audio", "reasoning_content")
-_BESIDE_CONTENT = ("tool_calls", *_MESSAGE_KEYS)
-_ITEM_TYPE = re.compile(r"reasoning|compaction|program|[a-z]+(_[a-z]+)+")
-_ITEM_ID = re.compile(r"[a-z]{2,4}_\w{16,}")
+_CHILDREN = ("children", "childrenIds", "children_ids", "replies")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "", "none"), False)
 
@@ -31,11 +29,13 @@ def read_row(
     values = {field: row[name] for field, name in fields.items()}
     used = {fields[f] for f in ("conversation", "time", "date", "position", "pinned") if f in fields}
     marks: dict[str, Any] = {"pinned": True} if _truth(values.get("pinned")) else {}
+    if not exact:
+        _check_no_children(row, fields, words)
     word = values.get("role", row.get("type") if words.is_role(row.get("type")) else None)
     if isinstance(word, dict):
         word = word.get("role")
     if word is None and "role" not in fields and "type" in row and isinstance(values.get("content"), str):
-        word = None if _is_item(row) or parse_json(values["content"]) else row["type"]
+        word = None if is_item(row) or parse_json(values["content"]) else row["type"]
     inner: Any = values.get("content")
     if table and isinstance(inner, str) and ("role" not in fields or plain(fields["content"]) == "message"):
         inner = parse_json(inner)
@@ -43,16 +43,28 @@ def read_row(
     if (_is_message(inner) or (exact and isinstance(inner, dict))) and (
         "role" not in fields or inner.get("role") == word
     ):
-        is_ready = exact or _is_native(inner)
-        messages = [inner if is_ready else read_row(inner, words, notes)[0].message]
+        is_ready = exact or is_native(inner)
+        messages = [inner] if is_ready else [entry.message for entry in read_row(inner, words, notes)]
         if exact:
             marks |= {"key": row.get("key"), "redacted": _truth(row.get("redacted"))}
     elif word is not None and isinstance(row.get("data"), dict) and "content" in row["data"]:
-        return read_row(row["data"] | {"role": word}, words, notes, table=True)  # LangChain's stored form
-    elif _is_native(row) and (not table or _is_item(row)) and "content" not in words.chosen:
+        stored = read_row(row["data"] | {"role": word}, words, notes, table=True)  # LangChain's form
+        return (
+            [entry._replace(**_links(row, fields, words)) for entry in stored]
+            if "parent" in fields
+            else stored
+        )
+    elif is_native(row) and (not table or is_item(row)) and "content" not in words.chosen:
+        if "createdAt" in used and is_own_record(row):
+            used.remove("createdAt")
         messages = [{name: value for name, value in row.items() if name not in used}]
+    elif table and "content" not in words.chosen and (found := from_columns(row, word, values.get("id"))):
+        messages = [found]
+        _note_left_out(row, {*fields.values(), *found}, notes)
     elif "role" not in fields and "prompt" in fields and "response" in fields:
         pair = (("user", values["prompt"]), ("assistant", values["response"]))
+        if not all(map(_is_said, (values["prompt"], values["response"]))):
+            raise Unreadable("the prompt or the response is not text, so this record is not a message.")
         messages = [
             {"role": role, "content": _content(text)} for role, text in pair if text not in (None, "")
         ]
@@ -63,42 +75,57 @@ def read_row(
         )
     else:
         messages = [_rebuild(words.role(word), row, values)]
-        for name in row.keys() - fields.values() - {"type", *_MESSAGE_KEYS}:
-            if row[name] not in (None, "", [], {}) and len(notes) < 50:
-                notes[f"The field {shown(name)} was left out"] += 1
+        _note_left_out(row, {*fields.values(), "type", *MESSAGE_KEYS}, notes)
     place = values.get("position")
     place = _position(place) if table or isinstance(place, int) else None
-    return [Entry(m, _time(values), place, _row_id(values.get("id")), marks or None) for m in messages]
+    time, row_id = _time(values), _row_id(values.get("id"))
+    links = {} if exact else _links(row, fields, words)
+    return [Entry(message, time, place, row_id, marks or None, **links) for message in messages]
+
+
+def _note_left_out(row: dict[str, Any], read: set[str], notes: Counter[str]) -> None:
+    for name in row:
+        if name not in read and row[name] not in (None, "", [], {}) and len(notes) < MAX_NOTES:
+            notes[f"The field {shown(name)} was left out"] += 1
+
+
+def _links(row: dict[str, Any], fields: dict[str, str], words: Vocabulary) -> dict[str, Any]:
+    """A row may have several ids. The parent's name tells which is meant: `parent_uuid` is a `uuid`."""
+    name = fields.get("id")
+    if "id" not in words.chosen and (name is None or "parent" in fields):
+        wanted = re.sub("^(parent|previous|prev)", "", plain(fields.get("parent", "")))
+        names = {plain(key): key for key in row if key != fields.get("parent")}
+        name = (wanted and names.get(wanted)) or name or names.get("uuid") or names.get("messageuuid")
+    inner = row.get(fields.get("content", ""))
+    node = row[name] if name else inner if isinstance(inner, dict) else None
+    return {"node": link(node), "parent": link(row[fields["parent"]]) if "parent" in fields else None}
+
+
+def _check_no_children(row: dict[str, Any], fields: dict[str, str], words: Vocabulary) -> None:
+    """Only links to parents are followed."""
+    for name in _CHILDREN:
+        if not isinstance(children := row.get(name), list) or "parent" in words.chosen:
+            continue
+        is_nested = any(isinstance(child, dict) and "content" in words.knows(child) for child in children)
+        if is_nested or (len(children) > 1 and name != "replies" and "parent" not in fields):
+            raise Unreadable(
+                f"the message branches in {shown(name)}. List the messages one after another, "
+                "each with its id and its parent_id, or list only the branch that you want."
+            )
 
 
 def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or "type" in value)
+    return isinstance(value, dict) and ("role" in value or "type" in value or is_native(value))
 
 
-def _is_item(row: dict[str, Any]) -> bool:
-    """A Responses item, as opposed to a row whose table happens to have a `type` column."""
-    kind = row.get("type")
-    if "role" in row:
-        return kind == "message" and isinstance(row.get("content"), list)
-    is_known = isinstance(kind, str) and _ITEM_TYPE.fullmatch(kind) is not None
-    return is_known and not isinstance(row.get("content"), str)
-
-
-def _is_native(row: dict[str, Any]) -> bool:
-    if "role" not in row:
-        if list(row) == ["id"]:
-            return _ITEM_ID.fullmatch(str(row["id"])) is not None  # a reference to a Responses item
-        return _is_item(row) and not any(name in row for name in ("sender", "from", "author", "speaker"))
-    if row["role"] not in CHAT.roles:
-        return False
-    if "content" not in row:
-        is_typed = "type" in row and not any(name in row for name in ("text", "body", "message", "value"))
-        return is_typed or any(name in row for name in _BESIDE_CONTENT)
-    return not isinstance(row["content"], int | float)
+def _is_said(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(isinstance(part, dict) and "type" in part for part in value)
+    return not isinstance(value, dict)
 
 
 def _rebuild(role: str, row: dict[str, Any], values: dict[str, Any]) -> Message:
-    extras = {name: row[name] for name in _MESSAGE_KEYS if row.get(name)}
+    extras = {name: row[name] for name in MESSAGE_KEYS if row.get(name)}
     if isinstance(extras.get("function_call"), str):
         extras["function_call"] = parse_json(extras["function_call"]) or extras["function_call"]
     if calls := _calls(values.get("tool_calls")):

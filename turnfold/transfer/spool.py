@@ -13,8 +13,9 @@ from itertools import zip_longest
 from typing import Any
 
 from turnfold.errors import InvalidFile
-from turnfold.transfer.order import Mark, choose_order, role_rank
-from turnfold.transfer.records import Conversation, Entry, ReadOptions, SourceTurn, broken, shown
+from turnfold.transfer.branches import NEWEST_BRANCH, OTHER_BRANCHES, Node, live_rows
+from turnfold.transfer.order import ROLES, Mark, choose_order, role_rank
+from turnfold.transfer.records import Conversation, Entry, ReadOptions, SourceTurn, Unreadable, broken, shown
 from turnfold.transfer.times import EPOCH, Clock
 
 _SCHEMA = """
@@ -22,10 +23,10 @@ PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA temp_store = FILE;
 CREATE TABLE conversations (
-    number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, sort DEFAULT 'rowid'
+    number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, leaf, sort DEFAULT 'rowid'
 );
 CREATE INDEX by_id ON conversations (id);
-CREATE TABLE entries (conversation, line, at, position, row_id, role, key, body);
+CREATE TABLE entries (conversation, line, at, position, row_id, role, key, node, parent, body);
 CREATE INDEX by_conversation ON entries (conversation);
 """
 
@@ -41,6 +42,7 @@ class Spool:
         self._clock = Clock(options, self.notes)
         self._name = options.id or name
         self._unnamed = 0
+        self._has_links = False
         self._sources: list[str] = []
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
@@ -51,10 +53,10 @@ class Spool:
 
     def begin(self, line: int, *, is_table: bool = False) -> int:
         """Starts a conversation. Its id may stand after its messages, so `name` gives it later."""
-        if self.source not in self._sources:
+        if self.source not in self._sources[-1:]:
             self._sources.append(self.source)
         sql = "INSERT INTO conversations (source, line, is_table) VALUES (?, ?, ?)"
-        return self._db.execute(sql, (self._sources.index(self.source), line, is_table)).lastrowid or 0
+        return self._db.execute(sql, (len(self._sources) - 1, line, is_table)).lastrowid or 0
 
     def name(
         self,
@@ -65,14 +67,19 @@ class Spool:
         alone: bool = False,
         policy: Any = None,
         time: Any = None,
+        leaf: str | None = None,
     ) -> None:
         """Without an id, a conversation is called after the file, and numbered unless it stands `alone`."""
         if id is None:
             self._unnamed += 1
             bare = self._unnamed == 1 and (alone or self.options.id)
             id = self._name if bare else f"{self._name}-{self._unnamed}"
-        sql = "UPDATE conversations SET id = ?, policy = ?, started = ? WHERE number = ?"
-        self._db.execute(sql, (id, policy, self._clock.read(time, self.source, line), number))
+        sql = "UPDATE conversations SET id = ?, policy = ?, started = ?, leaf = ? WHERE number = ?"
+        self._db.execute(sql, (id, policy, self._clock.read(time, self.source, line), leaf, number))
+
+    def discard(self, number: int) -> None:
+        self._db.execute("DELETE FROM entries WHERE conversation = ?", (number,))
+        self._db.execute("DELETE FROM conversations WHERE number = ?", (number,))
 
     def _table(self, id: str) -> int:
         """The conversation for rows that name it, wherever in the file they stand."""
@@ -91,10 +98,14 @@ class Spool:
         if entry.message.get("content", True) in ("", None) and len(entry.message) == 2:
             self.notes["Messages without text were kept"] += 1
         key = ascii(entry.marks["key"]) if entry.marks and entry.marks.get("key") else None
-        body = marshal.dumps((entry.message, entry.marks))
+        try:
+            body = marshal.dumps((entry.message, entry.marks))
+        except ValueError:
+            raise Unreadable("the message is nested too deeply.") from None
+        self._has_links |= entry.parent is not None
         self._db.execute(
-            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, key, body) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, key, node, parent, "
+            "body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 self.turns * (-1 if first else 1),
                 number,
@@ -103,6 +114,8 @@ class Spool:
                 *entry[2:4],
                 role_rank(entry.message),
                 key,
+                entry.node,
+                entry.parent,
                 body,
             ),
         )
@@ -126,13 +139,15 @@ class Spool:
         self._note("Conversations without messages were left out", self._db.execute(empty).rowcount)
         self._drop_repeated_conversations()
         self._drop_repeated_rows()
+        if self._has_links:
+            self._follow_links()
         keys = """SELECT max(line) FROM entries WHERE key IS NOT NULL
                   GROUP BY conversation, key HAVING count(*) > 1"""
         for (line,) in self._db.execute(keys):
             raise broken(
                 self.source, line, "two turns of one conversation have the same key. Remove one key."
             )
-        if self._sort("true", shuffled=False):
+        if self._sort("sort = 'rowid'", shuffled=False):
             # In a file that is out of order, a conversation may look ordered by chance.
             self._sort("is_table AND sort = 'rowid'", shuffled=True)
         undated = """SELECT count(*) FROM conversations WHERE started IS NULL AND policy IS NULL
@@ -164,6 +179,44 @@ class Spool:
             at = at if own is None else own
             moment = None if at is None else EPOCH + timedelta(microseconds=at)
             yield SourceTurn(seq, message, moment, line, **(marks or {}))
+
+    def _follow_links(self) -> None:
+        """Keeps the live branch of each conversation whose rows name their parents, in the links' order."""
+        self._db.execute("CREATE INDEX by_node ON entries (conversation, node, role)")
+        sql = """SELECT 1 FROM entries e WHERE role = ? AND EXISTS (
+                     SELECT 1 FROM entries
+                     WHERE conversation = e.conversation AND node = e.parent AND role = ?)"""
+        chained = self._db.execute(sql, (ROLES.index("user"), ROLES.index("assistant"))).fetchone()
+        sql = """SELECT number, id, source, leaf FROM conversations
+                 WHERE number IN (SELECT conversation FROM entries WHERE parent IS NOT NULL)"""
+        for number, id, source, leaf in self._db.execute(sql):
+            try:
+                nodes = self._nodes(number)
+                live = live_rows(nodes, leaf, chained=bool(chained))
+            except Unreadable as cause:
+                place = self._sources[source], self._first_line(number)
+                raise broken(*place, f"in conversation {shown(id)}, {cause}") from None
+            if live is None:
+                continue
+            kept = [rowid for node in live for rowid in nodes.pop(node).entries]
+            others = [(rowid,) for node in nodes.values() for rowid in node.entries]
+            self._db.executemany("UPDATE entries SET position = ? WHERE rowid = ?", enumerate(kept))
+            self._db.executemany("DELETE FROM entries WHERE rowid = ?", others)
+            self._db.execute("UPDATE conversations SET sort = 'position' WHERE number = ?", (number,))
+            self._note(OTHER_BRANCHES, len(others))
+            self._note(NEWEST_BRANCH, bool(others) and leaf is None)
+
+    def _nodes(self, number: int) -> dict[str, Node]:
+        nodes: dict[str, Node] = {}
+        sql = """SELECT rowid, node, parent, role, at, position, row_id FROM entries
+                 WHERE conversation = ? ORDER BY rowid"""
+        for rowid, id, parent, role, *times in self._db.execute(sql, (number,)):
+            age = (*(time if isinstance(time, int | float) else 0 for time in times), rowid)
+            node = nodes.setdefault(id or f"\0{rowid}", Node(parent, ROLES[role], age, []))
+            if node.entries and (node.parent != parent or node.role == ROLES[role]):
+                raise Unreadable(f"two messages have the id {shown(id)}. Give each its own.")
+            node.entries.append(rowid)
+        return nodes
 
     def _sort(self, which: str, *, shuffled: bool) -> bool:
         """Chooses the order of these conversations, and tells whether any differs from the file's."""
@@ -201,8 +254,7 @@ class Spool:
                     f"the id {shown(id)} also has other messages, from line {self._first_line(first)}. "
                     "Merge the two conversations, or give each its own id.",
                 )
-            self._db.execute("DELETE FROM entries WHERE conversation = ?", (number,))
-            self._db.execute("DELETE FROM conversations WHERE number = ?", (number,))
+            self.discard(number)
             self._note("Exact repeats of a conversation were left out", 1)
 
     def _drop_repeated_rows(self) -> None:
@@ -212,7 +264,7 @@ class Spool:
         self._db.create_function("digest", 1, lambda body: hash(repr(marshal.loads(body))))
         sql = f"""DELETE FROM entries WHERE {keyed} AND rowid NOT IN (
                       SELECT min(rowid) FROM entries WHERE {keyed}
-                      GROUP BY conversation, row_id, position, at, digest(body))"""
+                      GROUP BY conversation, row_id, position, at, node, parent, digest(body))"""
         self._note("Exact repeats of a row were left out", self._db.execute(sql).rowcount)
 
     def _note(self, note: str, count: int) -> None:

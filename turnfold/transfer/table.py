@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from turnfold.transfer.fields import Vocabulary, conversation_id, plain
 from turnfold.transfer.files import Source
 from turnfold.transfer.jsonstream import parse_json
+from turnfold.transfer.native import OTHER_BODIES, are_blocks
 from turnfold.transfer.records import Unreadable, broken, shown
 from turnfold.transfer.rows import read_row
 from turnfold.transfer.spool import Spool
@@ -42,7 +43,8 @@ def find_header(lines: list[str], words: Vocabulary) -> Header | None:
             fields = words.knows(cells)
             has_role = fields & {"role", "conversation"} or "type" in map(plain, cells)
             is_nested = "messages" in fields and fields & {"conversation", "id"}
-            if ("content" in fields and has_role) or {"prompt", "response"} <= fields or is_nested:
+            has_text = "content" in fields or not OTHER_BODIES.isdisjoint(map(plain, cells))
+            if (has_text and has_role) or {"prompt", "response"} <= fields or is_nested:
                 names = [cell.strip().lstrip("\ufeff") for cell in cells]
                 padded = line.count(delimiter) == line.count(delimiter + " ")
                 return Header(number, delimiter, names, padded, line.endswith(("\r\n", "\r")))
@@ -54,6 +56,7 @@ def read_table(source: Source, header: Header, spool: Spool, words: Vocabulary) 
     # A column of no name, such as a data frame's index, still needs a key of its own.
     names = [name or f"column {number}" for number, name in enumerate(header.names, 1)]
     names = ["type" if plain(name) in ("type", "messagetype") else name for name in names]
+    names = [plain(name) if plain(name) in OTHER_BODIES else name for name in names]
     line = header.line
     try:
         fields = words.match(tuple(names))
@@ -175,9 +178,9 @@ def _unescape(cell: str) -> str:
 def _text(cell: str) -> Any:
     """A cell is text, unless it is exactly a list of a provider's content parts."""
     parts = parse_json(cell) if cell.startswith("[{") else None
-    if parts and all(isinstance(part, dict) and _PART.fullmatch(str(part.get("type"))) for part in parts):
-        return parts
-    return cell
+    if not parts or not all(isinstance(part, dict) for part in parts):
+        return cell
+    return parts if are_blocks(parts) or all(_PART.fullmatch(str(p.get("type"))) for p in parts) else cell
 
 
 def _conversation(cell: str | None) -> str:

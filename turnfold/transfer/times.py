@@ -21,6 +21,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _UNIX_SECONDS = (631_152_000, 4_102_444_800)  # 1990 to 2100: in this span the size tells the unit
 _SHEET_DAYS = (32_874, 73_051)  # the same span as a spreadsheet counts it
 _SHEET_EPOCH = datetime(1899, 12, 30)
+_MAX_LENGTH = 200
 _ORDERS = ("dmy", "mdy", "ymd")
 _MONTH = {name[:size]: n for n, name in enumerate(MONTHS, 1) for size in (3, 4, 9)}
 # Only abbreviations with one meaning: CST, IST and BST each have several.
@@ -107,7 +108,7 @@ class Clock:
     def _readings(self, text: str) -> dict[str, datetime]:
         """Each possible moment under its date order, or the only one under the empty string."""
         try:
-            readings = self._parse(text)
+            readings = self._parse(text) if len(text) <= _MAX_LENGTH else {}
             if readings and all(1 < moment.year < 9999 for moment in readings.values()):
                 return readings
         except (ValueError, ArithmeticError):
