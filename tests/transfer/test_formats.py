@@ -79,6 +79,11 @@ def test_the_optional_keys_of_a_format_are_kept(read):
     assert read(messages) == {"chats": messages}
 
 
+def test_a_role_in_capitals_does_not_cost_a_message_its_parts(read):
+    shouted = [message | {"role": message["role"].upper()} for message in CHATS["gemini"]]
+    assert read(shouted) == {"chats": CHATS["gemini"]}
+
+
 def test_a_requests_system_prompt_becomes_its_first_turn(read):
     prompt = [{"text": "Be brief."}]
     for request, first in [

@@ -133,6 +133,7 @@ def test_a_subagents_own_log_does_not_take_its_sessions_id(read):
         ([line("q", "a", "user"), line("a", "q", "assistant")], "loops at"),
         ([line("q", None, "user"), event("a", "q", "assistant")], "line 2: .*holds no message"),
         ([line("q", None, "user"), item("user", "q")], "line 2: a Codex log starts inside"),
+        ([item("user", "q"), item("usr", "q")], "line 2: .*a known role"),
         ([item("user", "q"), {"role": "user", "content": "q"}], "line 2: .*not a record of a Codex log"),
         ([record("session_meta", id="s"), record("event_msg", type="token_count")], "holds no messages"),
         ([{"type": "summary", "summary": "x"}, {"role": "user", "content": "q"}], "line 1: .*neither"),

@@ -24,7 +24,7 @@ _TEXT_KEYS = (
 _CONTEXT = ("user_editable_context", "model_editable_context")
 # The app draws a citation or a widget for each of these. A reply that was stopped may end inside one.
 _MARK = re.compile(
-    r"( ?)(?:\ue200([a-z_]+)\ue202([^\ue200\ue201]*)\ue201|\ue200[a-z_]+[\ue202A-Za-z0-9]*\ue201?"
+    r"( ?)(?:\ue200([a-z_]+)\ue202([^\ue200\ue201]*)\ue201|\ue200[a-z_]+(?:\ue201|\ue202[\ue202A-Za-z0-9]*)"
     r"|【[\d:]+†[^【】\n]*】)(?=(\w?))"
 )
 _LOOSE_MARK = re.compile("[\ue200-\ue206]")

@@ -8,6 +8,7 @@ from typing import Any
 from turnfold.formats import CHAT, Message, links
 from turnfold.formats.base import at
 from turnfold.transfer.branches import OTHER_BRANCHES, path_to
+from turnfold.transfer.fields import is_parent
 from turnfold.transfer.native import is_native
 from turnfold.transfer.records import Entry, Session, Unreadable, note_record
 
@@ -48,8 +49,11 @@ class ClaudeCodeLog:
     def recognizes(record: dict[str, Any]) -> bool:
         if record.get("type") not in ("user", "assistant") or at(record, "message", "role") is None:
             return "parentUuid" in record and "isSidechain" in record and "role" not in record
-        bare = record.keys() <= {"type", "message", "uuid", "sessionId", "timestamp", "cwd"}
-        return bare or any(key in record for key in _OWN_KEYS)
+        if any(key in record for key in _OWN_KEYS):
+            return True
+        # Without its links, only its ids tell it from a table's row.
+        is_own = record.keys() >= {"uuid", "sessionId"} and not any(map(is_parent, record))
+        return is_own or record.keys() <= {"type", "message", "uuid", "sessionId", "timestamp", "cwd"}
 
     def add(self, line: int, record: dict[str, Any]) -> None:
         message = _message(record)

@@ -39,6 +39,8 @@ class CodexLog:
                 self._questions.append(len(entries))
             entries.append((line, Entry(payload, record.get("timestamp"))))
             return
+        if kind == "response_item" and ("role" in payload or payload.get("type") == "message"):
+            raise Unreadable("this message lacks its content or a known role. Correct or remove the line.")
         if kind == "session_meta":
             self._open(payload.get("id"))
         elif payload.get("type") == "thread_rolled_back":

@@ -193,7 +193,7 @@ class DocumentReader:
             raise Unreadable(
                 f"expected a message or a conversation, which is a JSON object, but found {kind}."
             )
-        if holder.named or not isinstance(row.get("type"), str):
+        if holder.named or holder.started or not isinstance(row.get("type"), str):
             self._row(holder, line, row)
             return
         if log := next((log for log in _LOGS if log.recognizes(row)), None):
@@ -206,7 +206,7 @@ class DocumentReader:
         try:
             self._row(holder, line, row)
         except Unreadable as cause:
-            if holder.started or holder.log or "role" in row:
+            if holder.log or "role" in row:
                 raise
             holder.refusal = holder.refusal or broken(self._source, line, cause)
             holder.strays[row["type"][:100]] += 1

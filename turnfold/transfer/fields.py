@@ -85,7 +85,7 @@ class Vocabulary:
         self.chosen = options.columns
         self._fields = {name: found for name, found in _FIELD.items() if found[0] not in options.columns}
         self._fields |= {plain(name): (field, 0) for field, name in options.columns.items() if name}
-        self._roles = _ROLE | {_word(word): role for word, role in options.roles.items()}
+        self._roles = _ROLE | {role_word(word): role for word, role in options.roles.items()}
         self.match = lru_cache(maxsize=256)(self._match)
 
     def _match(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -106,12 +106,12 @@ class Vocabulary:
         return {found[0] for name in names if (found := self._fields.get(plain(name)))}
 
     def is_role(self, word: Any) -> bool:
-        return _word(word) in self._roles
+        return role_word(word) in self._roles
 
     def role(self, word: Any) -> str:
-        if role := self._roles.get(_word(word)):
+        if role := self._roles.get(role_word(word)):
             return role
-        if word is None or not _word(word):
+        if word is None or not role_word(word):
             raise Unreadable("the message has no role. Give it one, such as user or assistant.")
         raise Unreadable(
             f"the role {shown(word)} is unknown. Say what it means with --role WORD=user or "
@@ -119,7 +119,7 @@ class Vocabulary:
         )
 
 
-def _word(value: Any) -> str:
+def role_word(value: Any) -> str:
     # No role is this long, and normalizing is quadratic in a run of combining marks.
     return unicodedata.normalize("NFKC", str(value).strip()[:200]).strip().rstrip(".:").casefold()
 

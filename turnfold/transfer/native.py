@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from turnfold.formats import CHAT, FORMATS, Format, Message, format_of
+from turnfold.transfer.fields import role_word
 from turnfold.transfer.jsonstream import parse_json
 
 MESSAGE_KEYS = ("refusal", "function_call", "audio", "reasoning_content")
@@ -53,10 +54,19 @@ def is_own_record(message: Message) -> bool:
     return "id" in format_of(message).write("user", "")
 
 
+def respelled(row: dict[str, Any]) -> dict[str, Any]:
+    """A role such as `MODEL` as its format spells it. Rebuilding the message would lose its blocks."""
+    if isinstance(row.get("role"), str) and not OTHER_BODIES.isdisjoint(row):
+        changed = row | {"role": role_word(row["role"])}
+        return changed if _has_other_body(changed) else row
+    return row
+
+
 def from_columns(row: dict[str, Any], role: Any, id: Any) -> Message | None:
     """The message of a table's row that keeps its blocks in a column such as `parts`."""
     for body in OTHER_BODIES & row.keys():
-        message = {"role": role, body: parse_json(row[body]) if isinstance(row[body], str) else row[body]}
+        blocks = parse_json(row[body]) if isinstance(row[body], str) else row[body]
+        message = respelled({"role": role, body: blocks})
         if _has_other_body(message):
             return {"id": str(id), **message} if id is not None and is_own_record(message) else message
     return None

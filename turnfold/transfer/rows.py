@@ -9,7 +9,7 @@ from turnfold.formats import Message
 from turnfold.transfer.calls import tool_call
 from turnfold.transfer.fields import Vocabulary, link, plain
 from turnfold.transfer.jsonstream import parse_json
-from turnfold.transfer.native import MESSAGE_KEYS, from_columns, is_item, is_native, is_own_record
+from turnfold.transfer.native import MESSAGE_KEYS, from_columns, is_item, is_native, is_own_record, respelled
 from turnfold.transfer.records import MAX_NOTES, Entry, Unreadable, shown
 
 _CHILDREN = ("children", "childrenIds", "children_ids", "replies")
@@ -25,6 +25,7 @@ def read_row(
     The other columns of a `table` are the application's own, and no provider would accept them.
     The turns of an export are `exact`: their messages are never rebuilt.
     """
+    row = respelled(row)
     fields = words.match(tuple(row))
     values = {field: row[name] for field, name in fields.items()}
     used = {fields[f] for f in ("conversation", "time", "date", "position", "pinned") if f in fields}
