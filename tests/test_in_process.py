@@ -6,11 +6,12 @@ import pytest
 from tests.support.chats import assistant, call, chat, result, system, user
 from tests.support.model import Reply
 from tests.support.validity import SUMMARY, request_faults
-from turnfold import Policy, (
+from turnfold import (
     InvalidMessage,
     InvalidPolicy,
     InvalidSettings,
     ModelError,
+    Policy,
     compact_history,
     count_message,
 )
