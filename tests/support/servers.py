@@ -1,5 +1,6 @@
 """The stack's processes, with what only tests and benchmarks do to them."""
 
+import os
 import signal
 
 import redis
@@ -25,7 +26,10 @@ class Faulty(stack.Process):
 
 
 class Postgres(Faulty, stack.Postgres):
-    pass
+    """TURNFOLD_TEST_POSTGRES chooses the major version, which is fetched if it is not installed."""
+
+    def __init__(self, folder, **options):
+        super().__init__(folder, major=int(os.environ.get("TURNFOLD_TEST_POSTGRES") or 0) or None, **options)
 
 
 class Redis(Faulty, stack.Redis):

@@ -16,7 +16,10 @@ _NOT_DURABLE = {"fsync": "off", "synchronous_commit": "off", "full_page_writes":
 
 
 class Postgres(Process):
-    """`folder` is created if need be, and may be used again. `settings` are server parameters."""
+    """`folder` is created if need be, and may be used again. `settings` are server parameters.
+
+    `major` is the version for a new cluster. Without it, any that is installed will do.
+    """
 
     title = "Postgres"
     # The "fast" shutdown, which does not wait for clients to leave.
@@ -29,6 +32,7 @@ class Postgres(Process):
         port: int | None = None,
         durable: bool = True,
         settings: Mapping[str, object] | None = None,
+        major: int | None = None,
     ) -> None:
         self.folder = folder.absolute()
         if not reachable(self.folder.parent):
@@ -42,6 +46,7 @@ class Postgres(Process):
         self.password = kept_password(self.folder / "password")
         self._data = self.folder / "data"
         self._durable = durable
+        self._major = major
         self._settings = {
             "listen_addresses": HOST,
             "port": self.port,
@@ -69,7 +74,7 @@ class Postgres(Process):
             return
         # Built aside, so that an interrupted run leaves nothing that looks like a cluster.
         draft = self.folder / "data.new"
-        command = [str(postgres_folder() / "initdb"), f"--pgdata={draft}", "--username=turnfold"]
+        command = [str(postgres_folder(self._major) / "initdb"), f"--pgdata={draft}", "--username=turnfold"]
         command += ["--encoding=UTF8", "--auth=scram-sha-256", f"--pwfile={self.folder / 'password'}"]
         command += [] if self._durable else ["--no-sync"]
         for locale in ("C.UTF-8", "en_US.UTF-8", "C"):
