@@ -1,16 +1,20 @@
 """A policy is data: thresholds, budgets, steps and a selection."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
 from typing import Any, Literal
 
 from turnfold.errors import InvalidPolicy
 from turnfold.policy import registry
-from turnfold.policy.fields import build, check_choice, check_name, check_whole
+from turnfold.policy.fields import T, build, check_choice, check_name, check_whole
 from turnfold.policy.selection import KINDS, Kind, Selection, validate_selection
 from turnfold.text.spelling import suggest
+
+log = logging.getLogger("turnfold")
 
 _LEAST = {
     "threshold": 1,
@@ -148,9 +152,38 @@ class Policy:
         return replace(self, steps=list({step.id: step for step in steps}.values()))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def stored_policy(definition: str) -> Policy:
-    return Policy.from_dict(json.loads(definition))
+    """A newer release may have stored it. What this one does not understand keeps its default."""
+    values = json.loads(definition)
+    try:
+        return Policy.from_dict(values)
+    except InvalidPolicy as error:
+        log.warning(
+            "Part of the stored policy %r is ignored: %s Upgrade Turnfold.", values.get("name"), error
+        )
+    if isinstance(steps := values.get("steps"), list):
+        named = [{"id": step} if isinstance(step, str) else step for step in steps]
+        values["steps"] = [step for given in named if (step := _understood(Step, given))]
+    values["selection"] = _understood(Selection, values.get("selection"))
+    return _understood(Policy, values) or Policy()
+
+
+def _understood(cls: type[T], values: object) -> T | None:
+    """Made of as many of the values as it accepts."""
+    if not isinstance(values, dict):
+        return None
+    dataclass: Any = cls
+    known = {f.name: values[f.name] for f in fields(dataclass) if f.name in values}
+    with suppress(InvalidPolicy):
+        return cls(**known)
+    made, taken = None, dict[str, Any]()
+    # Twice, since one value may be valid only beside a later one, as a low `threshold` is beside `keep`.
+    for name in [*known, *known]:
+        with suppress(InvalidPolicy):
+            made = cls(**{**taken, name: known[name]})
+            taken[name] = known[name]
+    return made
 
 
 def _registered(step_id: str) -> registry.RegisteredStep:

@@ -3,6 +3,7 @@
 from turnfold.errors import InvalidPolicy
 from turnfold.messages.checks import to_json
 from turnfold.policy.definition import Policy, stored_policy
+from turnfold.policy.fields import check_name
 from turnfold.storage.statement import Program, Statement
 from turnfold.text.spelling import suggest
 
@@ -49,7 +50,9 @@ def read_all() -> Program[dict[str, Policy]]:
 
 
 def read(name: str) -> Program[Policy]:
-    policies = yield from read_all()
-    if name not in policies:
-        raise InvalidPolicy(f"there is no policy named {name!r}{suggest(name, policies)}.")
-    return policies[name]
+    check_name("policy", name)
+    rows = yield Statement("SELECT turnfold.policy_text(p) FROM turnfold.policies p WHERE name = %s", (name,))
+    if not rows:
+        names = yield Statement("SELECT name FROM turnfold.policies ORDER BY name")
+        raise InvalidPolicy(f"there is no policy named {name!r}{suggest(name, [row[0] for row in names])}.")
+    return stored_policy(rows[0][0])
