@@ -33,7 +33,7 @@ def command(
         if missing := database.run(requeue.missing(ids)):
             raise unknown_conversation(missing[0], " Nothing was changed.")
         named = list(dict.fromkeys(ids))
-        checked = verify(settings, [Batch(id, id) for id in named] or batches(database))
+        checked = list(verify(settings, [Batch(id, id) for id in named] or batches(database)))
         faults = [fault for found in checked for fault in found.faults if fault.check != "orphans"]
         chosen = named or database.run(requeue.summarized())
         if faulty:
@@ -48,6 +48,7 @@ def command(
                 f"about {counted(turns, 'turn')} and {counted(tokens, 'token')} would be folded again."
             )
             return
+        database.run(requeue.erase_remains(checked))
         for id in {fault.conversation for fault in faults if fault.check == "counters" and not index_only}:
             database.run(requeue.recount(id))
         started = set() if index_only else database.run(requeue.rebuild(chosen))

@@ -1,14 +1,16 @@
 """Rebuilds and retries. They only mark conversations as due: the sweep admits them a few at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from sqlalchemy import CTE, any_, func, select
 
-from turnfold.models import conversations, pool
+from turnfold.models import conversations, facts, pool, summaries, turns
+from turnfold.models.index import index_batches, index_outlines, index_postings
 from turnfold.storage.batches import BATCH_CONVERSATIONS
 from turnfold.storage.queries import ID, IDS, AnySelect, Expression, one, rows, scalars, total
 from turnfold.storage.statement import Program
 from turnfold.storage.status import SCHEDULED
+from turnfold.storage.verify import Verified
 
 c = conversations.c
 _NAMED = select(c.id).where(c.id == any_(IDS))
@@ -39,6 +41,20 @@ def reindex(ids: Sequence[str]) -> Program[set[str]]:
 
 def recount(conversation_id: str) -> Program[object]:
     return scalars(select(func.turnfold.recount(ID)), conversation=conversation_id, patient=True)
+
+
+def erase_remains(checked: Iterable[Verified]) -> Program[None]:
+    """Deletes what is left of deleted conversations and redacted turns. Turns stay: nothing derives them."""
+    faults = [fault for found in checked for fault in found.faults]
+    if ids := list({fault.conversation for fault in faults if fault.check == "orphans"}):
+        for table in (index_outlines, index_batches, index_postings, facts, summaries):
+            id = table.c.conversation_id
+            yield from rows(table.delete().where(id == any_(IDS), id.not_in(_NAMED)), patient=True, ids=ids)
+    if ids := list({fault.conversation for fault in faults if fault.check == "facts"}):
+        f, t = facts.c, turns.c
+        of_redacted = (t.conversation_id == f.conversation_id, t.seq == f.seq, t.redacted)
+        deletion = facts.delete().where(f.conversation_id == any_(IDS), *of_redacted)
+        yield from rows(deletion, patient=True, ids=ids)
 
 
 def retry(ids: Sequence[str]) -> Program[set[str]]:

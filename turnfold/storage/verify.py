@@ -1,6 +1,6 @@
 """Checks the invariants, a batch at a time.
 
-One statement checks a batch, and so sees one snapshot: writers cause no false alarm, and wait for nothing.
+A batch is checked on one snapshot: writers cause no false alarm, and wait for nothing.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import psycopg
 from sqlalchemy import func, literal, select, union_all
 
+from turnfold.errors import StorageUnavailable
 from turnfold.settings import Settings
 from turnfold.storage.batches import Batch
 from turnfold.storage.connecting import own_connection
+from turnfold.storage.index_check import index_faults
 from turnfold.storage.invariants import CHECKS, CONVERSATIONS, SUMMARIES, TURNS
 from turnfold.storage.outdated import unread_turns
 from turnfold.storage.queries import as_records, count_of, one, run_on
@@ -56,8 +58,15 @@ class Verified(NamedTuple):
 
 def verify(settings: Settings, batches: Iterable[Batch]) -> Iterator[Verified]:
     with own_connection(settings) as connection:
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        seconds = settings.statement_seconds * _PATIENCE
         for batch in batches:
-            yield verify_batch(connection, batch, settings.statement_seconds * _PATIENCE)
+            try:
+                yield verify_batch(connection, batch, seconds)
+            except psycopg.errors.QueryCanceled:
+                raise StorageUnavailable(
+                    f"a check was cancelled, or ran past {seconds:g} s. Raise TURNFOLD_STATEMENT_SECONDS."
+                ) from None
 
 
 def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: float) -> Verified:
@@ -69,7 +78,8 @@ def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: flo
         )
         found = run_on(connection, one(_VERIFY, **batch._asdict()))
         unread = unread_turns(connection, batch)
-    faults = [Fault(**fault) for fault in found.faults]
+        faults = [Fault(**fault) for fault in found.faults]
+        faults += [Fault(id, "index", detail, rows) for id, detail, rows in index_faults(connection, batch)]
     for id, seqs in sorted(unread.items()):
         detail = f"an earlier release folded turn {min(seqs)} without reading all of it; rebuild it"
         faults.append(Fault(id, "unread", detail, len(seqs)))
