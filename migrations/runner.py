@@ -14,7 +14,7 @@ from alembic.script import ScriptDirectory
 
 from turnfold.errors import StorageUnavailable
 from turnfold.settings import Settings
-from turnfold.storage.connecting import connect_options, translate
+from turnfold.storage.connecting import LOCKED, connect_options, translate
 
 _LOCK = int.from_bytes(b"turnfold")
 _alembic_globals = threading.Lock()
@@ -67,6 +67,11 @@ def _run(action: Callable[[Config, str], None], database_url: str | None, revisi
             action(config, revision)
             return Migration(before, _revision(connection))
     except sa.exc.DBAPIError as error:
+        if getattr(error.orig, "sqlstate", None) == LOCKED:
+            raise StorageUnavailable(
+                "the migration gave up waiting for a lock, which a long transaction or another migration "
+                "holds. Nothing was changed; run it again."
+            ) from None
         if isinstance(error.orig, psycopg.Error):
             raise translate(error.orig) from None
         raise
@@ -75,6 +80,8 @@ def _run(action: Callable[[Config, str], None], database_url: str | None, revisi
 def _prepare(connection: sa.Connection) -> None:
     if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
         raise StorageUnavailable(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'.")
+    # The server's own limit is meant for requests, and would end the wait below.
+    connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
     # Wait long for another migration, but briefly for a table, since requests queue behind that wait.
     connection.exec_driver_sql("SET LOCAL lock_timeout = '10min'")
     connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")

@@ -391,6 +391,17 @@ BEGIN
     );
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.lock_briefly(conversation text, for_edit boolean DEFAULT true) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '25ms' AS $$
+BEGIN
+    IF for_edit THEN
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    ELSE
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+    END IF;
+    RETURN conversation;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.rewind(conversation text, to_seq integer, if_last_seq integer, OUT last_seq integer, OUT due boolean)
 LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 DECLARE
@@ -444,6 +455,23 @@ BEGIN
         c.requested_seq := c.last_seq;
     END IF;
     RETURN turnfold.reschedule(c, true);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.delete_conversation(conversation text, idle_before timestamptz DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+BEGIN
+    DELETE FROM turnfold.conversations c WHERE c.id = conversation AND (idle_before IS NULL OR c.updated_at < idle_before);
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM turnfold.require_current_index(conversation);
+    DELETE FROM turnfold.index_outlines WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_batches WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_postings WHERE conversation_id = conversation;
+    DELETE FROM turnfold.facts WHERE conversation_id = conversation;
+    DELETE FROM turnfold.summaries WHERE conversation_id = conversation;
+    DELETE FROM turnfold.turns WHERE conversation_id = conversation;
+    RETURN true;
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.rebuild(conversation text) RETURNS boolean
@@ -819,6 +847,53 @@ BEGIN
     END IF;
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.require_current_index(conversation text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    next_page integer;
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        next_page := turnfold.indexed_through(conversation) / 64;
+        INSERT INTO turnfold.index_outlines (conversation_id, page, records) VALUES (conversation, next_page, '')
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page = next_page;
+        END IF;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.unindex_after(conversation text, seq integer) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    cut bytea;
+    merged boolean;
+BEGIN
+    PERFORM turnfold.require_current_index(conversation);
+    IF seq >= turnfold.indexed_through(conversation) THEN
+        RETURN;
+    END IF;
+    cut := int4send((seq + 1) * 4);
+    merged := NOT EXISTS (
+        SELECT FROM turnfold.index_batches b WHERE b.conversation_id = conversation AND b.first_seq <= seq + 1
+    );
+
+    DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page >= (seq + 63) / 64;
+    UPDATE turnfold.index_outlines o SET records = substr(o.records, 1, mod(seq, 64) * 6)
+    WHERE o.conversation_id = conversation AND o.page = seq / 64;
+
+    DELETE FROM turnfold.index_batches b WHERE b.conversation_id = conversation AND b.first_seq > seq;
+    UPDATE turnfold.index_batches b SET entries = turnfold.index_trim(b.entries, 8, cut)
+    WHERE b.conversation_id = conversation AND substr(b.entries, length(b.entries) - 3) >= cut;
+
+    IF merged THEN
+        DELETE FROM turnfold.index_postings p
+        WHERE p.conversation_id = conversation AND p.block >= seq / 8192 AND substr(p.postings, 1, 4) >= cut;
+        UPDATE turnfold.index_postings p SET postings = turnfold.index_trim(p.postings, 4, cut)
+        WHERE p.conversation_id = conversation AND p.block = seq / 8192
+          AND substr(p.postings, length(p.postings) - 3) >= cut;
+    END IF;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.read_context(conversation text)
 RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
@@ -858,7 +933,7 @@ CREATE OR REPLACE FUNCTION turnfold.write_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
-    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
     OUT last_seq integer, OUT wake boolean
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
@@ -871,11 +946,19 @@ DECLARE
     became_due boolean;
 BEGIN
     wake := false;
-    LOOP
-        SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
-        EXIT WHEN FOUND;
-        INSERT INTO turnfold.conversations (id) VALUES (conversation) ON CONFLICT DO NOTHING;
-    END LOOP;
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        -- As in lock_briefly. An open transaction may also hold a conversation by having created it.
+        IF briefly THEN
+            SET LOCAL lock_timeout = '25ms';
+        END IF;
+        LOOP
+            INSERT INTO turnfold.conversations (id) VALUES (conversation) ON CONFLICT DO NOTHING;
+            SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+            EXIT WHEN FOUND;
+        END LOOP;
+        SET LOCAL lock_timeout = '10s';
+    END IF;
 
     IF batch_key IS NOT NULL THEN
         SELECT t.seq INTO last_seq FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.key = batch_key;

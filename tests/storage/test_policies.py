@@ -35,8 +35,8 @@ def test_reads_and_appends_go_on_under_a_newer_releases_policy(tf, sql):
 
 def test_an_append_reads_only_the_policy_that_it_names(tf, sql):
     sql(
-        "INSERT INTO turnfold.policies SELECT 'p' || n, json_build_object('name', 'p' || n), 20, 8000, 1000, 'auto' "
-        "FROM generate_series(1, 50) n"
+        "INSERT INTO turnfold.policies SELECT 'p' || n, json_build_object('name', 'p' || n), 20, 8000, 1000, "
+        "'auto' FROM generate_series(1, 50) n"
     )
     stored_policy.cache_clear()
     assert tf.append("c", user("Hello."), policy=Policy("p7")) == 1

@@ -1,14 +1,17 @@
 """How to connect, and what the driver's errors mean."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from psycopg import Connection, Error, ProgrammingError, connect
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import Connection, Error, OperationalError, connect
 
 from turnfold import errors
 from turnfold.settings import Settings
+from turnfold.storage.urls import libpq_parameters
+
+READ_ONLY, LOCKED, CANCELLED = "25006", "55P03", "57014"
 
 _OURS: dict[str | None, type[errors.TurnfoldError]] = {
     "TF001": errors.InvalidMessage,
@@ -19,29 +22,39 @@ _OURS: dict[str | None, type[errors.TurnfoldError]] = {
     "TF007": errors.BudgetExceeded,
 }
 _MISSING_OBJECT = ("3F000", "42P01", "42883", "42703")
-_TIMEOUTS = {
-    "57014": "a statement ran past TURNFOLD_STATEMENT_SECONDS and was cancelled. Check the database's load",
-    "55P03": "a lock was held too long, probably by an open transaction that appended to this conversation",
+_REFUSALS: dict[str | None, str] = {
+    CANCELLED: "Postgres cancelled a statement ({}). Check the database's load, and the statement_timeout "
+    "of the server, database or role",
+    LOCKED: "a lock was held too long, probably by an open transaction that appended to this conversation",
+    READ_ONLY: "Postgres is read-only ({}). Wait for the failover to end, or point TURNFOLD_DATABASE_URL at "
+    "the primary",
+    "42501": "the database role lacks a right ({}). Give it the grants in docs/deployment.md",
+}
+# libpq gives a failed connection no code.
+_FAILED_CONNECTIONS = {
+    r"certificate|\bSSL(?! SYSCALL| connection has been closed)(?! encryption| off| on)\b": "TLS to Postgres "
+    "failed: {}. Check sslmode, sslrootcert and the host's name in TURNFOLD_DATABASE_URL.",
+    "session is read-only|hot standby mode": "no Postgres takes writes: {}. Wait for the failover to end, or "
+    "add the primary to TURNFOLD_DATABASE_URL.",
+    "too many (clients|connections)|connection slots": "Postgres has no free connection: {}. Lower "
+    "TURNFOLD_POOL_SIZE, raise the server's limit, or use a pooler.",
+    'authentication failed|no password supplied|pg_hba|" does not exist|permission denied for': "Postgres "
+    "refused the connection: {}. Check the user, password and database in TURNFOLD_DATABASE_URL.",
+    "": "Postgres cannot be reached: {}. Check that it runs, and TURNFOLD_DATABASE_URL.",
 }
 
 
 def connect_options(settings: Settings) -> dict[str, Any]:
     """The URL's own parameters win over these defaults."""
-    try:
-        given = conninfo_to_dict(settings.conninfo)
-    except ProgrammingError:
-        given = None
-    if given is None or _holds_stray_password(given):
-        # libpq's own messages would quote the URL, password included.
-        raise errors.InvalidSettings(
-            "TURNFOLD_DATABASE_URL cannot be parsed. Percent-encode special characters in the password, "
-            "and remove parameters that libpq does not know."
-        )
+    given = libpq_parameters(settings.conninfo)
     defaults = {
         "application_name": "turnfold",
         "connect_timeout": max(2, round(settings.connect_seconds)),
         "keepalives_idle": 30,
     }
+    if "," in f"{given.get('host')}{given.get('hostaddr')}":
+        # libpq would settle for the first server that answers, even a standby.
+        defaults["target_session_attrs"] = "read-write"
     return {**defaults, **given, "client_encoding": "utf8"}
 
 
@@ -64,16 +77,16 @@ def translate(error: BaseException) -> errors.TurnfoldError:
         return _OURS[state](cause)
     if state in _MISSING_OBJECT:
         return errors.NotMigrated(f"the database is not migrated ({cause}). Run `turnfold migrate`.")
-    if state in _TIMEOUTS:
-        return errors.StorageUnavailable(f"{_TIMEOUTS[state]}. Nothing was changed.")
+    if state in _REFUSALS:
+        return errors.StorageUnavailable(f"{_REFUSALS[state].format(cause)}. Nothing was changed.")
     if state and not state.startswith(("08", "57")):
         return errors.StorageUnavailable(f"Postgres refused a statement ({state}): {cause}.")
-    return errors.StorageUnavailable(
-        f"Postgres cannot be reached: {cause.rstrip('.')}. Check that it runs, and TURNFOLD_DATABASE_URL."
-    )
+    if state is None and isinstance(error, OperationalError):
+        cause = _of_every_host(str(error)) or cause
+    advice = next(advice for words, advice in _FAILED_CONNECTIONS.items() if re.search(words, cause))
+    return errors.StorageUnavailable(advice.format(cause.rstrip(".")))
 
 
-def _holds_stray_password(given: dict[str, Any]) -> bool:
-    """An unencoded @ or / in a password moves the rest of it into the host, port or database name."""
-    host, port, name = (str(given.get(key, "")) for key in ("host", "port", "dbname"))
-    return "@" in host[1:] + name or not set(port) <= set("0123456789,")
+def _of_every_host(failure: str) -> str:
+    """The first line tells only of the last host that was tried."""
+    return "; ".join(dict.fromkeys(re.findall(r"connection to server (?:at|on) .*", failure)))

@@ -9,7 +9,7 @@ UPDATE turnfold.conversations SET
     requested_seq = last_seq, due_at = coalesce(due_at, clock_timestamp()),
     sweep_at = coalesce(lease_until, clock_timestamp()),
     retry_at = NULL, strikes = CASE WHEN parked THEN 0 ELSE strikes END, parked = false
-WHERE id = %s RETURNING id
+WHERE id = (SELECT turnfold.lock_briefly(%s, for_edit => false)) RETURNING id
 """
 _STATE = """
 SELECT c.due_at IS NOT NULL, c.parked, coalesce(c.error, p.error),

@@ -1,7 +1,11 @@
-"""A semaphore that serves threads in the order they came."""
+"""Semaphores: one that serves threads in the order they came, and ones that last only while in use."""
 
 import threading
 from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+S = TypeVar("S")
 
 
 class Slots:
@@ -41,3 +45,24 @@ class Slots:
                 self._waiting.remove(turn)
                 return
         self.release()  # the slot came just too late
+
+
+class InUse(Generic[S]):
+    """A semaphore for each key, such as a conversation or an event loop. The last to leave drops both."""
+
+    def __init__(self, make: Callable[[], S]) -> None:
+        self._make = make
+        self._lock = threading.Lock()
+        self._used: dict[Hashable, tuple[S, int]] = {}
+
+    def join(self, key: Hashable) -> S:
+        with self._lock:
+            semaphore, users = self._used.get(key) or (self._make(), 0)
+            self._used[key] = semaphore, users + 1
+            return semaphore
+
+    def leave(self, key: Hashable) -> None:
+        with self._lock:
+            semaphore, users = self._used.pop(key)
+            if users > 1:
+                self._used[key] = semaphore, users - 1

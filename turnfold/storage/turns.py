@@ -18,11 +18,14 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STORE = (
     "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
-_APPEND = f"SELECT * FROM {_STORE}, request => %s::json)"
-_APPEND_AFTER = f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json)"
+_APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true)"
+_APPEND_AFTER = (
+    f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json, briefly => true)"
+)
 # The append takes the rewind's result, which orders the two.
 _REPLACE = f"""
-SELECT stored.last_seq, rewound.due OR stored.wake FROM turnfold.rewind(%s, %s, %s) rewound,
+SELECT stored.last_seq, rewound.due OR stored.wake
+FROM turnfold.rewind(turnfold.lock_briefly(%s), %s, %s) rewound,
     {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[]) stored
 """
 _APPEND_IN_TRANSACTION = f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json)"

@@ -4,7 +4,6 @@
 """
 
 import contextlib
-import os
 import socket
 import threading
 import time
@@ -28,9 +27,10 @@ class Watchdog:
     def start(self, connection: Any, seconds: float) -> None:
         with self._lock:
             self._deadlines[connection] = time.monotonic() + seconds
-            if not self._watching:
-                self._watching = True
-                threading.Thread(target=self._watch, name="turnfold-deadlines", daemon=True).start()
+            was_watching, self._watching = self._watching, True
+        # Starting a thread lets other greenlets run, and the lock may be older than gevent's patch.
+        if not was_watching:
+            threading.Thread(target=self._watch, name="turnfold-deadlines", daemon=True).start()
 
     def stop(self, connection: Any) -> bool:
         """Returns whether the deadline passed. A cancel request may then still be on its way."""
@@ -50,18 +50,24 @@ class Watchdog:
                 if idle_ticks > 50:
                     self._watching = False
                     return
-                now = time.monotonic()
-                for connection, deadline in self._deadlines.items():
-                    if now > deadline and connection not in self._late:
-                        self._late.add(connection)
-                        self._cancel(connection)
-                    elif now > deadline + _GRACE:
-                        _shut(connection)
+                overdue = self._newly_late()
+            while overdue:
+                self._cancel(overdue.pop())
+
+    def _newly_late(self) -> list[Any]:
+        now, overdue = time.monotonic(), []
+        for connection, deadline in self._deadlines.items():
+            if now > deadline and connection not in self._late:
+                self._late.add(connection)
+                overdue.append(connection)
+            elif now > deadline + _GRACE:
+                _shut(connection)
+        return overdue
 
 
 def _shut(connection: Any) -> None:
     with (
         contextlib.suppress(OSError, psycopg.Error),
-        socket.socket(fileno=os.dup(connection.fileno())) as copy,
+        socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as copy,
     ):
         copy.shutdown(socket.SHUT_RDWR)

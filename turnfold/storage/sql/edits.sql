@@ -1,5 +1,17 @@
 -- Each edit takes the row FOR UPDATE, which also waits out a write to the index, and ends the lease.
 
+-- Returns its argument. A client that fails to get the lock waits without a connection, and tries again.
+CREATE FUNCTION turnfold.lock_briefly(conversation text, for_edit boolean DEFAULT true) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '25ms' AS $$
+BEGIN
+    IF for_edit THEN
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    ELSE
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+    END IF;
+    RETURN conversation;
+END $$;
+
 -- Removes all that was derived from the turns after `keep_through`.
 CREATE FUNCTION turnfold.forget_after(c turnfold.conversations, keep_through integer) RETURNS turnfold.conversations
 LANGUAGE plpgsql AS $$
@@ -88,7 +100,10 @@ BEGIN
     IF NOT FOUND THEN
         RETURN false;
     END IF;
-    PERFORM turnfold.unindex_after(conversation, 0);
+    PERFORM turnfold.require_current_index(conversation);
+    DELETE FROM turnfold.index_outlines WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_batches WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_postings WHERE conversation_id = conversation;
     DELETE FROM turnfold.facts WHERE conversation_id = conversation;
     DELETE FROM turnfold.summaries WHERE conversation_id = conversation;
     DELETE FROM turnfold.turns WHERE conversation_id = conversation;

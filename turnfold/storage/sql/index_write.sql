@@ -141,6 +141,23 @@ BEGIN
     RETURN substr(items, 1, low * width);
 END $$;
 
+-- Above READ COMMITTED, an edit cannot see an index write that it waited for. Each such write touches the page
+-- where the index ended, so an insert there raises a serialization failure, and the edit is tried again.
+CREATE FUNCTION turnfold.require_current_index(conversation text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    next_page integer;
+BEGIN
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        next_page := turnfold.indexed_through(conversation) / 64;
+        INSERT INTO turnfold.index_outlines (conversation_id, page, records) VALUES (conversation, next_page, '')
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page = next_page;
+        END IF;
+    END IF;
+END $$;
+
 -- Removes every trace of the turns after `seq`. The caller holds the conversation's row FOR UPDATE.
 CREATE FUNCTION turnfold.unindex_after(conversation text, seq integer) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
@@ -148,6 +165,7 @@ DECLARE
     cut bytea;
     merged boolean;
 BEGIN
+    PERFORM turnfold.require_current_index(conversation);
     IF seq >= turnfold.indexed_through(conversation) THEN
         RETURN;
     END IF;

@@ -10,7 +10,7 @@ CREATE FUNCTION turnfold.write_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
-    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
     OUT last_seq integer, OUT wake boolean
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
@@ -23,11 +23,19 @@ DECLARE
     became_due boolean;
 BEGIN
     wake := false;
-    LOOP
-        SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
-        EXIT WHEN FOUND;
-        INSERT INTO turnfold.conversations (id) VALUES (conversation) ON CONFLICT DO NOTHING;
-    END LOOP;
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        -- As in lock_briefly. An open transaction may also hold a conversation by having created it.
+        IF briefly THEN
+            SET LOCAL lock_timeout = '25ms';
+        END IF;
+        LOOP
+            INSERT INTO turnfold.conversations (id) VALUES (conversation) ON CONFLICT DO NOTHING;
+            SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+            EXIT WHEN FOUND;
+        END LOOP;
+        SET LOCAL lock_timeout = '10s';
+    END IF;
 
     IF batch_key IS NOT NULL THEN
         SELECT t.seq INTO last_seq FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.key = batch_key;
