@@ -98,6 +98,8 @@ def index_faults(connection: psycopg.Connection[Any], batch: Batch) -> Iterator[
 
 
 def _fault(index: _Index, turn: Turn, redacted: bool) -> str | None:
+    if not isinstance(turn.message, dict):
+        return "turn %s is indexed, but is not a message"
     record, entries = encode([turn])
     values = numbers("I", entries)
     weights = Counter(map(_weight, values[::2], values[1::2]))
