@@ -15,7 +15,7 @@ from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.engine import Reduction, StepResources, reduce
 from turnfold.policy.goals import Fit
-from turnfold.policy.view import OWN, Summary, View, with_format, with_state_pinned
+from turnfold.policy.view import OWN, Summary, View, state_of, with_format, with_state_pinned
 from turnfold.recall.packing import Recalled
 from turnfold.text.tokens import Counter
 
@@ -233,7 +233,10 @@ def _front(turns: Sequence[Turn], summary: Summary) -> list[Turn]:
             front.append(turn)
     if FORMATS[summary.format].opens_with_user:
         # The summary goes before a pinned reply, then.
-        first = next((i for i, turn in enumerate(front) if role_of(turn.message) != "system"), None)
+        spoken = (
+            i for i, turn in enumerate(front) if role_of(turn.message) != "system" and not state_of(turn)
+        )
+        first = next(spoken, None)
         if first is not None and role_of(front[first].message) != "user":
             return front[:first]
     return front

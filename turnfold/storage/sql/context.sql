@@ -57,8 +57,7 @@ BEGIN
     SELECT p.calls, p.last_result INTO calls, last_result FROM turnfold.pair(messages, roles) p;
     FOR n IN 1..cardinality(messages) LOOP
         m := messages[n];
-        is_item := turnfold.format_of(m) = 'responses' OR m ? 'type';
-        is_item := is_item AND (m ->> 'type' IN ('compaction', 'configuration_update', 'additional_tools')) IS NOT TRUE;
+        is_item := (turnfold.format_of(m) = 'responses' OR m ? 'type') AND NOT turnfold.sets_state(m);
         in_response := in_response AND roles[n] = 'assistant' AND (is_item OR calls[n]);
         IF n = 1 OR NOT (n <= bound_through OR in_response OR roles[n] = 'tool'
             OR (m ->> 'role' = 'system' AND jsonb_typeof(m -> 'content') = 'array') IS TRUE) THEN
@@ -206,7 +205,8 @@ BEGIN
         -- Where a request must open with the user, the summary goes before a pinned reply.
         front := coalesce((
             SELECT CASE WHEN format <> 'chat' AND roles[front[i]] <> 'user' THEN front[:i - 1] END
-            FROM generate_subscripts(front, 1) i WHERE roles[front[i]] <> 'system' ORDER BY i LIMIT 1
+            FROM generate_subscripts(front, 1) i WHERE roles[front[i]] <> 'system' AND NOT turnfold.sets_state(messages[front[i]])
+            ORDER BY i LIMIT 1
         ), front);
         shown := front || 0 || ARRAY(SELECT n FROM unnest(shown) n WHERE n <> ALL (front) ORDER BY n);
     END IF;

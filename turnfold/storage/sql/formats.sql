@@ -16,6 +16,11 @@ LANGUAGE sql IMMUTABLE AS $$
     )
 $$;
 
+CREATE FUNCTION turnfold.sets_state(m jsonb) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (m ->> 'type' IN ('compaction', 'configuration_update', 'additional_tools')) IS TRUE
+$$;
+
 CREATE FUNCTION turnfold.format_of(m jsonb) RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
@@ -26,7 +31,7 @@ DECLARE
 BEGIN
     RETURN CASE
         WHEN role IS NULL AND (kind NOT IN ('', 'message', 'text', 'human', 'ai', 'constructor') OR (m ? 'id' AND m - 'id' = '{}'))
-            OR kind IN ('compaction', 'configuration_update', 'additional_tools')
+            OR turnfold.sets_state(m)
             OR (kind = 'message' AND role = 'assistant' AND m ? 'id') THEN 'responses'
         WHEN m ->> 'content' IS NULL AND NOT m ? 'type'
             AND (role = 'model' OR (m ->> 'parts' NOT IN ('', '[]', '{}') AND NOT typed_parts)) THEN 'gemini'
