@@ -12,6 +12,7 @@ from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.storage import policies
 from turnfold.storage.database import AsyncDatabase, drive_async
+from turnfold.storage.offloading import offloaded
 from turnfold.storage.statement import Program, T
 from turnfold.storage.transaction import execute_in_async
 from turnfold.text.tokens import Counter
@@ -45,8 +46,8 @@ class AsyncTurnfold:
     ) -> int:
         program = self.operations.append(id, message_or_list, key, at, pinned, policy, connection is not None)
         if connection is None:
-            return await self.run(program)
-        return await drive_async(program, partial(execute_in_async, connection))
+            return await self.run(program, message_or_list)
+        return await drive_async(offloaded(program, message_or_list), partial(execute_in_async, connection))
 
     async def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
         return await self.run(self.operations.context(id, max_tokens, query))
@@ -82,8 +83,9 @@ class AsyncTurnfold:
     async def get_policy(self, name: str = "default") -> Policy:
         return await self.run(policies.read(name))
 
-    async def run(self, program: Program[T]) -> T:
-        return await self._database.run(program)
+    async def run(self, program: Program[T], given: object = None) -> T:
+        """`given` is what the program will work through before it has read anything."""
+        return await self._database.run(offloaded(program, given))
 
     async def close(self) -> None:
         await asyncio.to_thread(self.operations.publisher.close)

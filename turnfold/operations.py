@@ -11,7 +11,8 @@ from turnfold.assembly.requests import RecentReads
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
 from turnfold.formats import FORMATS, as_written, role_of
-from turnfold.messages.checks import NewTurn, check_id, check_number, check_query, new_turns
+from turnfold.memory.reuse import RecentResults
+from turnfold.messages.checks import MAX_SEQ, NewTurn, check_id, check_number, check_query, new_turns
 from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
 from turnfold.plugins import load_plugins
@@ -35,6 +36,7 @@ class Operations:
         self.publisher = Publisher(settings)
         self._resources = StepResources(count=counter(settings, count), step_seconds=settings.step_seconds)
         self._reads = RecentReads()
+        self._results = RecentResults()
         load_plugins(settings.plugins)
         count_text("")  # loads the vocabulary now, so that the first request does not wait for it
 
@@ -79,7 +81,7 @@ class Operations:
     ) -> Program[int]:
         """Puts `batch` in place of the turns after `after`, if the conversation still ends at `last_seq`."""
         if after < last_seq:
-            self._reads.forget(id)
+            self._forget(id)
         request = self._reads.behind(id, batch)
         appended = yield from turns.append_after(
             id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted, request=request
@@ -96,14 +98,18 @@ class Operations:
         if query is not None:
             check_query(query, self.settings)
         count = self._resources.count
-        read = yield from read_view(id, count)
+        reading = partial(read_view, id, count, fits=True, max_tokens=max_tokens and min(max_tokens, MAX_SEQ))
+        read = yield from reading()
         if read and read.held_back and _draft(read, max_tokens, count).is_over_budget:
-            read = yield from read_view(id, count, newest=True)
+            read = yield from reading(newest=True)
         if read is None:
+            self._results.forget(id)
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         draft = _draft(read, max_tokens, count)
         if draft.is_over_budget:
-            yield Work(partial(draft.fit, self._resources))
+            yield Work(partial(self._fit, id, draft))
+        else:
+            self._results.forget(id)
         if draft.recalled_before or (query and draft.recalled_before is None):
             yield from self._recall(id, query or "", draft)
         context = draft.finish(due=read.due)
@@ -111,6 +117,10 @@ class Operations:
             awaits_reply = bool(context.messages) and role_of(context.messages[-1]) in ("user", "tool")
             self._reads.note_read(id, draft.request, awaits_reply=awaits_reply)
         return context
+
+    def _fit(self, id: str, draft: Draft) -> None:
+        with self._results.of(id):
+            draft.fit(self._resources)
 
     def _recall(self, id: str, query: str, draft: Draft) -> Program[None]:
         room, count, format = draft.recall_room, draft.count, FORMATS[draft.view.summary.format]
@@ -163,19 +173,24 @@ class Operations:
 
     def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
         check_id(id, self.settings)
-        self._reads.forget(id)
+        self._forget(id)
         last_seq, due = yield from edits.rewind(id, check_number(to_seq, "to_seq"), if_last_seq)
         if due:
             self.publisher.wake(id)
         return last_seq
 
     def redact(self, id: str, seq: int) -> Program[None]:
-        if (yield from edits.redact(check_id(id, self.settings), check_number(seq, "seq", 1))):
+        self._results.forget(check_id(id, self.settings))
+        if (yield from edits.redact(id, check_number(seq, "seq", 1))):
             self.publisher.wake(id)
 
     def delete(self, id: str) -> Program[bool]:
-        self._reads.forget(check_id(id, self.settings))
+        self._forget(check_id(id, self.settings))
         return edits.delete(id)
+
+    def _forget(self, id: str) -> None:
+        self._reads.forget(id)
+        self._results.forget(id)
 
 
 def deadline_after(timeout: float | None) -> float:

@@ -127,6 +127,66 @@ BEGIN
     )).last_seq;
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.bytes_of(message json) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN pg_column_compression(message) IS NULL THEN pg_column_size(message) ELSE octet_length(message::text) END
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.first_beyond(conversation text, after integer, through integer, most_bytes bigint) RETURNS integer
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    t record;
+    bytes bigint := 0;
+BEGIN
+    FOR t IN
+        SELECT seq, turnfold.bytes_of(message) AS bytes FROM turnfold.turns
+        WHERE conversation_id = conversation AND seq > after AND seq <= through ORDER BY seq
+    LOOP
+        bytes := bytes + t.bytes;
+        IF bytes > most_bytes THEN
+            RETURN t.seq;
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.newest_within(
+    conversation text, after integer, free_bytes integer, most_bytes integer, enough_tokens numeric DEFAULT NULL,
+    trimmed_seqs integer[] DEFAULT NULL, trimmed_saved integer[] DEFAULT NULL, trimmed_bodies text[] DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    t record;
+    bytes bigint := 0;
+    total bigint := 0;
+BEGIN
+    FOR t IN
+        SELECT seq, tokens - coalesce(trimmed_saved[array_position(trimmed_seqs, seq)], 0) AS tokens,
+            coalesce(octet_length(trimmed_bodies[array_position(trimmed_seqs, seq)]), turnfold.bytes_of(message)) AS bytes
+        FROM turnfold.turns WHERE conversation_id = conversation AND seq > after ORDER BY seq DESC
+    LOOP
+        IF bytes > most_bytes OR (bytes > free_bytes AND total > enough_tokens) THEN
+            RETURN t.seq + 1;
+        END IF;
+        bytes := bytes + t.bytes;
+        total := total + t.tokens;
+    END LOOP;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.first_within(conversation text, wanted integer[], needed integer, most_bytes integer) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT t.seq FROM (
+            SELECT w.*, sum(t.bytes) OVER (ORDER BY w.place) AS bytes FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
+                SELECT turnfold.bytes_of(t.message) AS bytes FROM turnfold.turns t
+                WHERE t.conversation_id = conversation AND t.seq = w.seq LIMIT 1
+            ) t
+        ) t WHERE t.place <= needed OR t.bytes <= most_bytes
+    );
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.pair(
     messages jsonb[], roles text[], OUT calls boolean[], OUT last_result integer[], OUT unpaired integer[]
 )
@@ -773,6 +833,48 @@ BEGIN
     value := format(CASE WHEN is_list THEN '[%s]' ELSE '{%s}' END, array_to_string(kept, ','));
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', t.seq, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
+                -- Held to the years 1 to 9999.
+                SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
+                       t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_turns_next(conversation text, after integer, through integer, budget integer)
+RETURNS TABLE (seq integer, message text, created_at timestamptz, tokens integer, pinned boolean)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    through := least(through, turnfold.first_beyond(conversation, after, through, 64 * budget::bigint));
+    RETURN QUERY SELECT t.seq, t.message::text, t.created_at, t.tokens, t.pinned FROM (
+        SELECT t.*, sum(t.tokens) OVER earlier AS spent
+        FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > after AND t.seq <= through
+        WINDOW earlier AS (ORDER BY t.seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) t WHERE coalesce(t.spent, 0) < budget ORDER BY t.seq;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_turns_newest(conversation text, after integer, most integer, budget integer)
+RETURNS TABLE (seq integer, message text, created_at timestamptz, tokens integer, pinned boolean)
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    after := greatest(after, (SELECT c.last_seq - most FROM turnfold.conversations c WHERE c.id = conversation));
+    after := greatest(after, turnfold.newest_within(conversation, after, 64 * budget, 64 * budget) - 1);
+    RETURN QUERY SELECT t.seq, t.message::text, t.created_at, t.tokens, t.pinned FROM (
+        SELECT t.*, sum(t.tokens) OVER later AS spent
+        FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > after
+        WINDOW later AS (ORDER BY t.seq DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        ORDER BY t.seq DESC LIMIT most
+    ) t WHERE coalesce(t.spent, 0) < budget;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.index_replace(
     conversation text, holder uuid, first integer, added bytea, terms bytea, is_last boolean
 ) RETURNS void
@@ -946,7 +1048,9 @@ LANGUAGE sql IMMUTABLE AS $$
         ELSE left(p.definition::text, -1) || ',' || substr(p.additions::text, 2) END
 $$;
 
-CREATE OR REPLACE FUNCTION turnfold.read_view(conversation text, newest_summary boolean) RETURNS TABLE (
+CREATE OR REPLACE FUNCTION turnfold.read_view(
+    conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
+) RETURNS TABLE (
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text
 )
@@ -957,11 +1061,23 @@ DECLARE
     newest_from integer;
     exchange_from integer;
     wanted integer[];
+    -- Bytes of turns: what any read may load, and what one may load that has the tokens to return them.
+    free_bytes constant integer := 8 * 2 ^ 20;
+    most_bytes constant integer := 128 * 2 ^ 20;
+    within_bytes_from integer;
+    trimmed_seqs integer[];
+    trimmed_saved integer[];
+    trimmed_bodies text[];
 BEGIN
     LOOP
         SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, c.changed_through, p.read_turns,
             greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
-            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts,
+            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts, s.changes,
+            (
+                SELECT sum(pg_column_size(t.message)) FROM turnfold.turns t WHERE t.conversation_id = conversation
+                    AND t.seq > greatest(s.start_after, c.last_seq - p.read_turns)
+            ) AS stored_bytes,
+            CASE WHEN fits AND max_tokens IS NULL THEN p.definition END AS definition,
             json_build_object(
                 'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
                 'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
@@ -991,16 +1107,35 @@ BEGIN
         wanted := wanted || h.anchor || CASE WHEN h.last_user_seq <= h.start_after THEN h.last_user_seq END;
     END IF;
     newest_from := h.start_after + 1;
-    IF h.last_seq - h.start_after > h.read_turns OR h.running_tokens - h.settled_tokens > h.read_tokens THEN
+    -- Postgres compresses nothing to less than a 256th, so most reads need no closer look.
+    IF h.stored_bytes > free_bytes / 256 THEN
+        -- What a fold has cleared or shortened is read, and weighed, as the fold left it.
+        SELECT array_agg(parts[1]::integer), array_agg(parts[3]::integer), array_agg(parts[4])
+        INTO trimmed_seqs, trimmed_saved, trimmed_bodies
+        FROM json_array_elements(h.changes) x, LATERAL (SELECT ARRAY(SELECT json_array_elements(x)::text)) a (parts)
+        WHERE parts[4] <> 'null';
+        within_bytes_from := turnfold.newest_within(
+            conversation, greatest(h.start_after, h.last_seq - h.read_turns), free_bytes, most_bytes,
+            -- Twice the budget, since the reader may count with another tokenizer.
+            2 * coalesce(max_tokens, (turnfold.inspect(h.definition::text) ->> 'max_tokens')::numeric),
+            trimmed_seqs, trimmed_saved, trimmed_bodies
+        );
+    END IF;
+    IF h.last_seq - h.start_after > h.read_turns OR h.running_tokens - h.settled_tokens > h.read_tokens
+        OR within_bytes_from IS NOT NULL
+    THEN
         -- The worker is far behind. Read the newest turns, the oldest for their facts, and the protected ones.
         SELECT min(t.seq) INTO newest_from FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq > greatest(h.start_after, h.last_seq - h.read_turns)
             AND t.running_tokens > h.running_tokens - h.read_tokens;
         exchange_from := turnfold.exchange_start(conversation, h.last_seq, 10 * h.read_turns::bigint, 10 * h.read_tokens);
-        newest_from := greatest(least(newest_from, exchange_from), h.start_after + 1);
+        newest_from := greatest(least(greatest(newest_from, within_bytes_from), exchange_from), h.start_after + 1);
         wanted := wanted || h.last_user_seq || ARRAY(
             SELECT t.seq FROM turnfold.turns t
-            WHERE t.conversation_id = conversation AND t.seq BETWEEN h.start_after + 1 AND h.start_after + 100
+            WHERE t.conversation_id = conversation AND t.seq > h.start_after
+                AND t.seq < (SELECT coalesce(
+                    turnfold.first_beyond(conversation, h.start_after, h.start_after + 100, free_bytes / 2), h.start_after + 101
+                ))
                 AND t.running_tokens <= h.settled_tokens + h.read_tokens / 10
             UNION ALL
             -- A pinned call or result needs the rest of its group.
@@ -1012,13 +1147,14 @@ BEGIN
     IF cardinality(wanted) > 0 THEN
         RETURN QUERY
         SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned OR t.seq = ANY (coalesce(h.held, '{}')),
-            t.role, date_part('epoch', t.created_at), t.message::text, t.request::text, NULL, NULL
+            t.role, date_part('epoch', t.created_at),
+            coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
     RETURN QUERY
     SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
-        t.message::text, t.request::text, NULL, NULL
+        coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
     FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
 END $$;
 

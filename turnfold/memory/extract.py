@@ -9,6 +9,7 @@ from itertools import chain, zip_longest
 
 from turnfold.memory.carry import Ledger, ranked, render_facts
 from turnfold.memory.layout import line_of, pack, parse_lines
+from turnfold.memory.reuse import reused
 from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
 from turnfold.memory.sentences import Source, sources
 from turnfold.steps.facts import Fact
@@ -26,6 +27,14 @@ _LONGEST_CALL = 160
 
 def extract(request: CompressInput) -> Compression:
     """Quotes what the user laid down, then earlier and newer sentences in turn, by what each adds."""
+    # Replies are long and few of their sentences are quoted, so less of each is read.
+    replies = sources(request.turns, ("assistant", "call"), _READ_OF_REPLIES * request.max_tokens)
+    read = sorted([*sources(request.turns, ("user",), _READ), *replies], key=lambda source: source.seq)
+    key = (tuple(read), request.summary, request.facts, request.max_tokens, request.facts_tokens)
+    return reused(key, sum(len(source.text) for source in read), lambda: _extract(request, read))
+
+
+def _extract(request: CompressInput, read: Sequence[Source]) -> Compression:
     quotes = _earlier(request.summary or "")
     judged = [(judge if quote.role == "user" else skim)(quote.text) for quote in quotes]
     quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
@@ -33,7 +42,7 @@ def extract(request: CompressInput) -> Compression:
     known = {(fact.seq, fact.text) for fact in request.facts}
     ledger = Ledger([*request.facts, *(q for q in quotes if q.weight and (q.seq, q.text) not in known)])
     seen = {quote.text for quote in quotes}
-    for source, statement in _said(request):
+    for source, statement in _said(read):
         if source.role == "user":
             ledger.add(source, statement)
         if statement.terms and statement.text not in seen:
@@ -95,12 +104,8 @@ def _earlier(summary: str) -> list[Fact]:
     return [Fact(sentence.removeprefix("- "), 0, "summary") for sentence in _sentences(summary)]
 
 
-def _said(request: CompressInput) -> Iterator[tuple[Source, Statement]]:
-    # Replies are long and few of their sentences are quoted, so less of each is read.
-    replies = sources(request.turns, ("assistant", "call"), _READ_OF_REPLIES * request.max_tokens)
-    for source in sorted(
-        [*sources(request.turns, ("user",), _READ), *replies], key=lambda source: source.seq
-    ):
+def _said(read: Sequence[Source]) -> Iterator[tuple[Source, Statement]]:
+    for source in read:
         text = source.text
         if source.role == "user":
             yield from ((source, statement) for statement in statements(text))

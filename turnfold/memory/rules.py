@@ -1,9 +1,10 @@
 """Judges how much a sentence is worth keeping, from its wording alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from turnfold.memory.reuse import reused
 from turnfold.memory.words import (
     BREAKS,
     CHAT,
@@ -83,8 +84,13 @@ class Statement:
     chatter: int = 0  # how many signs of small talk it shows
 
 
-def statements(text: str, asked: str = "") -> Iterator[Statement]:
+def statements(text: str, asked: str = "") -> Sequence[Statement]:
     """Each sentence of a passage, judged in its context. `asked` is what the other side said just before."""
+    asks_name = bool(asked and _ASKS_NAME.search(asked[-120:]))
+    return reused((text, asks_name), len(text), lambda: tuple(_statements(text, asks_name)))
+
+
+def _statements(text: str, asks_name: bool) -> Iterator[Statement]:
     before: Statement | None = None
     before_start = 0
     heading: Statement | None = None
@@ -99,7 +105,7 @@ def statements(text: str, asked: str = "") -> Iterator[Statement]:
                 found = replace(found, kind=heading.kind, weight=heading.weight)
         elif before is None:
             brief = len(found.words) <= 4 and found.terms and not found.chatter and text[end - 1] != "?"
-            if brief and _ASKS_NAME.search(asked[-120:]):
+            if brief and asks_name:
                 found = replace(found, kind="name", weight=NAME)
         elif _leans_on(found, before) and text[before_start + len(before.text) : start] == " ":
             found = replace(found, text=f"{before.text} {found.text}", terms=found.terms | before.terms)

@@ -8,7 +8,7 @@ from turnfold.formats import READER_VERSION
 from turnfold.text.lists import entries
 
 # Raise this when a change to the code makes `postings.encode` give other bytes for the same turns.
-RULES = 1
+RULES = 2
 _LISTS = ("calendar", "english", "topics", "traits")
 
 

@@ -18,10 +18,16 @@ from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.storage.views import to_summary
 
-_CHUNK_TURNS = 400
+_CHUNK_TURNS, _CHUNK_BYTES = 400, 16 * 2**20
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
 _AS_NAMED += ["state_items", "format", "reader"]
 
+_READ = """
+SELECT seq, tokens, pinned, at, body FROM turnfold.read_turns(
+    %(id)s, %(after)s, %(from)s,
+    least(%(through)s, turnfold.first_beyond(%(id)s, %(from)s, %(through)s, %(bytes)s) + 1), %(tokens)s
+)
+"""
 _FINISH = (
     "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"
 )
@@ -135,12 +141,12 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
     """Reads about one window of turns, and more only if that holds no place to cut."""
     summary = lease.summary
     turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
-    compresses = policy.compresses
+    compresses, size = policy.compresses, _CHUNK_BYTES
 
     def read(after: int, count_from: int) -> Program[list[Turn]]:
-        params = (lease.conversation_id, after, count_from, min(count_from + turns, lease.last_seq), tokens)
-        sql = "SELECT seq, tokens, pinned, at, body FROM turnfold.read_turns(%s, %s, %s, %s, %s)"
-        return to_turns((yield Statement(sql, params, binary=True)))
+        params = {"id": lease.conversation_id, "after": after, "from": count_from, "tokens": tokens}
+        params |= {"through": min(count_from + turns, lease.last_seq), "bytes": size}
+        return to_turns((yield Statement(_READ, params, binary=True)))
 
     while True:
         loaded = yield from read(summary.start_after, summary.read_through)
@@ -157,7 +163,7 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
         planned = plan(backlog)
         if planned and (planned[1].has_unread(summary) or not compresses):
             return backlog
-        turns, tokens = turns * 4, min(tokens * 4, 2**60)
+        turns, tokens, size = turns * 4, min(tokens * 4, 2**60), min(size * 4, 2**60)
 
 
 def finish(

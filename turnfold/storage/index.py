@@ -17,6 +17,7 @@ from turnfold.recall.quoting import FRAME_TOKENS
 from turnfold.recall.ranking import Ranking
 from turnfold.recall.shortlist import best_pages, rough_scores, top
 from turnfold.storage.statement import Program, Rows, Statement
+from turnfold.storage.turns import parse_messages
 from turnfold.text.tokens import Counter, count_text
 
 BATCH_TURNS = 500
@@ -26,13 +27,14 @@ BLOCK_BYTES = 32 * 2**20  # of terms; a block of huge turns is replaced in parts
 # Postings that a query reads: one for each turn of the conversation, within these bounds.
 MIN_POSTINGS, MAX_POSTINGS = 1_500, 8_000
 SEARCH_POSTINGS = 30_000
+SEARCH_BYTES = 8 * 2**20  # of turns that a search compares, if that is more than it was asked for
 WHOLE_TURNS = 4096  # up to here recall ranks every turn; beyond, only the pages with the best matches
 
 _WRITE = "SELECT turnfold.index_write(%s, %s, %s, %s, %s)"
 _REPLACE = "SELECT turnfold.index_replace(%s, %s, %s, %s, %s, %s)"
 _LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
 _PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
-_TURNS = "SELECT * FROM turnfold.index_turns_at(%s, %s)"
+_TURNS = "SELECT * FROM turnfold.index_turns_at(%s, turnfold.first_within(%s, %s, %s, %s))"
 _QUOTED = "SELECT turnfold.index_turns_quoted(%s, %s)"
 _NEXT = "SELECT * FROM turnfold.index_turns_next(%s, %s, %s, %s)"
 _NEWEST = "SELECT * FROM turnfold.index_turns_newest(%s, %s, %s, %s)"
@@ -131,7 +133,8 @@ def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn
     indexed, postings, _ = yield from _lookup(conversation_id, list(asked.words), 0, SEARCH_POSTINGS)
     rows = yield Statement(_NEWEST, (conversation_id, indexed, BATCH_TURNS, BATCH_TOKENS), binary=True)
     if seqs := top(rough_scores(dict.fromkeys(asked.words, 1.0), postings, indexed), 2 * limit + 20):
-        rows = rows + (yield Statement(_TURNS, (conversation_id, _array(seqs)), binary=True))
+        params = (conversation_id, conversation_id, _array(seqs), limit, SEARCH_BYTES)
+        rows = rows + (yield Statement(_TURNS, params, binary=True))
     return best_matches(asked, _turns(rows), postings, indexed)[:limit]
 
 
@@ -149,5 +152,5 @@ def _array(values: Iterable[int]) -> str:
 
 
 def _turns(rows: Rows) -> list[Turn]:
-    messages = json.loads("[" + ",".join([row[1] for row in rows]) + "]")
+    messages = parse_messages([row[1] for row in rows])
     return [Turn(row[0], message, *row[2:]) for row, message in zip(rows, messages, strict=True)]

@@ -15,6 +15,7 @@ from turnfold.text.tokens import Counter, count_text
 
 _FIRST_COLUMNS, _MESSAGE = itemgetter(0, 1, 2, 3), itemgetter(4)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PARSED_AT_ONCE = 2**20  # characters
 _STORE = (
     "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
@@ -121,7 +122,7 @@ def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Pr
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
     """Rows that begin with seq, tokens, pinned, time and message. Stored counts suit only o200k."""
-    messages = json.loads(f"[{','.join(map(_MESSAGE, rows))}]")
+    messages = parse_messages(list(map(_MESSAGE, rows)))
     recount = count is not count_text
     return [
         Turn(
@@ -133,6 +134,14 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
         )
         for (seq, tokens, pinned, at), message in zip(map(_FIRST_COLUMNS, rows), messages, strict=True)
     ]
+
+
+def parse_messages(texts: list[str]) -> list[Message]:
+    """One parse is quickest, but it takes a copy of all the text, and holds the GIL until it ends."""
+    if sum(map(len, texts)) > _PARSED_AT_ONCE:
+        return [json.loads(text) for text in texts]
+    messages: list[Message] = json.loads(f"[{','.join(texts)}]")
+    return messages
 
 
 def _columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:

@@ -14,7 +14,9 @@ from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.text.tokens import Counter, count_text
 
-_READ = "SELECT seq, tokens, pinned, at, message, request, head, facts FROM turnfold.read_view(%s, %s)"
+_READ = (
+    "SELECT seq, tokens, pinned, at, message, request, head, facts FROM turnfold.read_view(%s, %s, %s, %s)"
+)
 
 
 class Read(NamedTuple):
@@ -25,10 +27,18 @@ class Read(NamedTuple):
 
 
 def read_view(
-    conversation_id: str, count: Counter = count_text, *, newest: bool = False
+    conversation_id: str,
+    count: Counter = count_text,
+    *,
+    newest: bool = False,
+    fits: bool = False,
+    max_tokens: int | None = None,
 ) -> Program[Read | None]:
-    """In a tool exchange with thinking it may give the summary from before a fold, unless `newest`."""
-    rows = yield Statement(_READ, (conversation_id, newest), binary=True, hot=True)
+    """In a tool exchange with thinking it may give the summary from before a fold, unless `newest`.
+
+    A caller that `fits` the view to `max_tokens`, or to the policy's, is spared large turns beyond that.
+    """
+    rows = yield Statement(_READ, (conversation_id, newest, fits, max_tokens), binary=True, hot=True)
     if not rows:
         return None
     *_, head, facts = rows.pop(0)

@@ -2,11 +2,11 @@
 
 import re
 import threading
-import unicodedata
 
 import Stemmer
 
 from turnfold.text.lists import base_forms
+from turnfold.text.normal_forms import normal_form
 from turnfold.text.scripts import MARKS
 
 _MARK = re.compile(f"[{MARKS}]")
@@ -20,8 +20,8 @@ def normalize(text: str) -> str:
     """Without case, accents or width variants."""
     if text.isascii():
         return text.lower()
-    bare = _MARK.sub("", unicodedata.normalize("NFKD", text))
-    return unicodedata.normalize("NFC", bare).casefold().replace("’", "'")
+    bare = _MARK.sub("", normal_form("NFKD", text))
+    return normal_form("NFC", bare).casefold().replace("’", "'")
 
 
 def stem(word: str) -> str:

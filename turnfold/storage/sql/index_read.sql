@@ -68,29 +68,32 @@ BEGIN
     ) t;
 END $$;
 
--- The same as one JSON array of [seq, days since 1970 in UTC, message], which the client reads faster than rows.
+-- One JSON array of [seq, days since 1970 in UTC, message], which the client reads faster than rows.
+-- A quote shows no media, so turns of over 16 KB are read only while they come to under 16 MB.
 CREATE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 BEGIN
     RETURN (
-        SELECT concat('[', string_agg(concat('[', w.seq, ',', t.day, ',', t.message, ']'), ','), ']')
-        FROM unnest(wanted) w(seq), LATERAL (
-            -- Held to the years 1 to 9999.
-            SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
-                   t.message
-            FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
-        ) t
+        SELECT concat('[', string_agg(concat('[', t.seq, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
+                -- Held to the years 1 to 9999.
+                SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
+                       t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
     );
 END $$;
 
--- The turns after `after`, up to `through` or to the one that passes `budget` tokens.
+-- The turns after `after`, up to `through` or to the one that passes `budget` tokens, or 64 bytes for each.
 CREATE FUNCTION turnfold.index_turns_next(conversation text, after integer, through integer, budget integer)
 RETURNS TABLE (seq integer, message text, created_at timestamptz, tokens integer, pinned boolean)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 BEGIN
+    through := least(through, turnfold.first_beyond(conversation, after, through, 64 * budget::bigint));
     RETURN QUERY SELECT t.seq, t.message::text, t.created_at, t.tokens, t.pinned FROM (
-        -- Media count few tokens for their bytes, so the stored size is weighed too.
-        SELECT t.*, sum(greatest(t.tokens, pg_column_size(t.message) / 64)) OVER earlier AS spent
+        SELECT t.*, sum(t.tokens) OVER earlier AS spent
         FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > after AND t.seq <= through
         WINDOW earlier AS (ORDER BY t.seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     ) t WHERE coalesce(t.spent, 0) < budget ORDER BY t.seq;
@@ -101,8 +104,10 @@ CREATE FUNCTION turnfold.index_turns_newest(conversation text, after integer, mo
 RETURNS TABLE (seq integer, message text, created_at timestamptz, tokens integer, pinned boolean)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
 BEGIN
+    after := greatest(after, (SELECT c.last_seq - most FROM turnfold.conversations c WHERE c.id = conversation));
+    after := greatest(after, turnfold.newest_within(conversation, after, 64 * budget, 64 * budget) - 1);
     RETURN QUERY SELECT t.seq, t.message::text, t.created_at, t.tokens, t.pinned FROM (
-        SELECT t.*, sum(greatest(t.tokens, pg_column_size(t.message) / 64)) OVER later AS spent
+        SELECT t.*, sum(t.tokens) OVER later AS spent
         FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > after
         WINDOW later AS (ORDER BY t.seq DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
         ORDER BY t.seq DESC LIMIT most

@@ -100,7 +100,10 @@ LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- The first row has only `head` and `facts`, and the others are the turns. STABLE gives all one snapshot.
-CREATE FUNCTION turnfold.read_view(conversation text, newest_summary boolean) RETURNS TABLE (
+-- `fits` says that the reader will fit them to `max_tokens`, or else to the policy's.
+CREATE FUNCTION turnfold.read_view(
+    conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
+) RETURNS TABLE (
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text
 )
@@ -111,11 +114,23 @@ DECLARE
     newest_from integer;
     exchange_from integer;
     wanted integer[];
+    -- Bytes of turns: what any read may load, and what one may load that has the tokens to return them.
+    free_bytes constant integer := 8 * 2 ^ 20;
+    most_bytes constant integer := 128 * 2 ^ 20;
+    within_bytes_from integer;
+    trimmed_seqs integer[];
+    trimmed_saved integer[];
+    trimmed_bodies text[];
 BEGIN
     LOOP
         SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, c.changed_through, p.read_turns,
             greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
-            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts,
+            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts, s.changes,
+            (
+                SELECT sum(pg_column_size(t.message)) FROM turnfold.turns t WHERE t.conversation_id = conversation
+                    AND t.seq > greatest(s.start_after, c.last_seq - p.read_turns)
+            ) AS stored_bytes,
+            CASE WHEN fits AND max_tokens IS NULL THEN p.definition END AS definition,
             json_build_object(
                 'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
                 'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
@@ -145,16 +160,35 @@ BEGIN
         wanted := wanted || h.anchor || CASE WHEN h.last_user_seq <= h.start_after THEN h.last_user_seq END;
     END IF;
     newest_from := h.start_after + 1;
-    IF h.last_seq - h.start_after > h.read_turns OR h.running_tokens - h.settled_tokens > h.read_tokens THEN
+    -- Postgres compresses nothing to less than a 256th, so most reads need no closer look.
+    IF h.stored_bytes > free_bytes / 256 THEN
+        -- What a fold has cleared or shortened is read, and weighed, as the fold left it.
+        SELECT array_agg(parts[1]::integer), array_agg(parts[3]::integer), array_agg(parts[4])
+        INTO trimmed_seqs, trimmed_saved, trimmed_bodies
+        FROM json_array_elements(h.changes) x, LATERAL (SELECT ARRAY(SELECT json_array_elements(x)::text)) a (parts)
+        WHERE parts[4] <> 'null';
+        within_bytes_from := turnfold.newest_within(
+            conversation, greatest(h.start_after, h.last_seq - h.read_turns), free_bytes, most_bytes,
+            -- Twice the budget, since the reader may count with another tokenizer.
+            2 * coalesce(max_tokens, (turnfold.inspect(h.definition::text) ->> 'max_tokens')::numeric),
+            trimmed_seqs, trimmed_saved, trimmed_bodies
+        );
+    END IF;
+    IF h.last_seq - h.start_after > h.read_turns OR h.running_tokens - h.settled_tokens > h.read_tokens
+        OR within_bytes_from IS NOT NULL
+    THEN
         -- The worker is far behind. Read the newest turns, the oldest for their facts, and the protected ones.
         SELECT min(t.seq) INTO newest_from FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq > greatest(h.start_after, h.last_seq - h.read_turns)
             AND t.running_tokens > h.running_tokens - h.read_tokens;
         exchange_from := turnfold.exchange_start(conversation, h.last_seq, 10 * h.read_turns::bigint, 10 * h.read_tokens);
-        newest_from := greatest(least(newest_from, exchange_from), h.start_after + 1);
+        newest_from := greatest(least(greatest(newest_from, within_bytes_from), exchange_from), h.start_after + 1);
         wanted := wanted || h.last_user_seq || ARRAY(
             SELECT t.seq FROM turnfold.turns t
-            WHERE t.conversation_id = conversation AND t.seq BETWEEN h.start_after + 1 AND h.start_after + 100
+            WHERE t.conversation_id = conversation AND t.seq > h.start_after
+                AND t.seq < (SELECT coalesce(
+                    turnfold.first_beyond(conversation, h.start_after, h.start_after + 100, free_bytes / 2), h.start_after + 101
+                ))
                 AND t.running_tokens <= h.settled_tokens + h.read_tokens / 10
             UNION ALL
             -- A pinned call or result needs the rest of its group.
@@ -166,13 +200,14 @@ BEGIN
     IF cardinality(wanted) > 0 THEN
         RETURN QUERY
         SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned OR t.seq = ANY (coalesce(h.held, '{}')),
-            t.role, date_part('epoch', t.created_at), t.message::text, t.request::text, NULL, NULL
+            t.role, date_part('epoch', t.created_at),
+            coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
     RETURN QUERY
     SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
-        t.message::text, t.request::text, NULL, NULL
+        coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
     FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
 END $$;
 

@@ -1,0 +1,55 @@
+"""Keeps a program's computing off the event loop once it handles much data. Small calls pay for no thread."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from turnfold.storage.statement import Program, Rows, Statement, T, Work
+
+# Characters or bytes. Counting their tokens takes a few milliseconds, and going to a thread a tenth of one.
+LARGE = 2**16
+_PER_VALUE = 32  # what handling a value costs, whatever its length
+
+
+def offloaded(program: Program[T], given: object = None) -> Program[T]:
+    """The same program. From where `given` or the rows of a statement are large, all that it computes is Work."""
+    large = given is not None and _is_large(given)
+    rows: Rows | None = None
+    while True:
+        if large:
+            [(step,)] = yield Work(partial(_advance, program, rows))
+        else:
+            step = _advance(program, rows)
+        if isinstance(step, StopIteration):
+            result: T = step.value
+            return result
+        rows = yield step
+        large = large or _are_large(rows)
+
+
+def _advance(program: Program[Any], rows: Rows | None) -> Statement | Work | StopIteration:
+    """The end is returned, since a future cannot carry StopIteration as its error."""
+    try:
+        return next(program) if rows is None else program.send(rows)
+    except StopIteration as stop:
+        return stop
+
+
+def _are_large(rows: Rows) -> bool:
+    room = LARGE - len(rows) * _PER_VALUE * 4
+    return room < 0 or sum([len(cell) for row in rows for cell in row if type(cell) is str]) > room
+
+
+def _is_large(given: object) -> bool:
+    """Looks at only so many values, so it ends at once even for one that holds itself."""
+    room, waiting = LARGE, [given]
+    while waiting and room > 0:
+        value = waiting.pop()
+        if isinstance(value, str | bytes | bytearray | memoryview):
+            room -= len(value)
+            continue
+        if not isinstance(value, dict | list):
+            value = value if isinstance(value, Mapping | Sequence) else getattr(value, "__dict__", ())
+        if (room := room - len(value) * _PER_VALUE) > 0:
+            waiting += [*value, *value.values()] if isinstance(value, dict | Mapping) else value
+    return room <= 0
