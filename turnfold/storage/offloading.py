@@ -12,7 +12,7 @@ _PER_VALUE = 32  # what handling a value costs, whatever its length
 
 
 def offloaded(program: Program[T], given: object = None) -> Program[T]:
-    """The same program. From where `given` or the rows of a statement are large, all that it computes is Work."""
+    """The same program, but once `given` or a statement's rows are large, all that it computes is Work."""
     large = given is not None and _is_large(given)
     rows: Rows | None = None
     while True:

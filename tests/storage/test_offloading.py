@@ -1,0 +1,57 @@
+import asyncio
+import threading
+
+import pytest
+
+from tests.support.chats import chat, user, words
+from turnfold import AsyncTurnfold, InvalidMessage, LimitExceeded, operations
+from turnfold.storage import index, turns
+
+
+@pytest.fixture
+def on_the_loop(monkeypatch):
+    """For each piece of work that grows with its input, whether the event loop's thread did it."""
+    seen = []
+    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (index, "best_matches")):
+
+        def watched(*arguments, _run=getattr(module, name), **options):
+            seen.append(threading.current_thread() is threading.main_thread())
+            return _run(*arguments, **options)
+
+        monkeypatch.setattr(module, name, watched)
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("messages", "is_small"),
+    [
+        (chat(10, size=40), True),
+        ([user(words(20_000))], False),
+        ([user([{"type": "text", "text": words(20_000)}])], False),
+        (chat(600, size=1), False),
+    ],
+    ids=["small", "long text", "long block", "many turns"],
+)
+def test_only_large_work_leaves_the_event_loop(database_url, tf, on_the_loop, messages, is_small):
+    async def use():
+        async with AsyncTurnfold(database_url) as client:
+            await client.append("c", messages)
+            return await client.context("c"), await client.history("c"), await client.search("c", "river")
+
+    results = asyncio.run(use())
+    assert on_the_loop == [is_small] * 4
+    assert results == (tf.context("c"), tf.history("c"), tf.search("c", "river"))
+
+
+def test_a_refusal_in_a_thread_reaches_the_caller(database_url):
+    endless = user([])
+    endless["content"].append(endless)
+
+    async def use():
+        async with AsyncTurnfold(database_url) as client:
+            with pytest.raises(LimitExceeded, match="holds itself"):
+                await client.append("c", endless)
+            with pytest.raises(InvalidMessage, match="has role"):
+                await client.append("c", {"role": "nobody", "content": words(20_000)})
+
+    asyncio.run(use())
