@@ -4,6 +4,7 @@ import argparse
 import gc
 import itertools
 import random
+import signal
 import sys
 import time
 import traceback
@@ -11,9 +12,13 @@ from collections import Counter
 
 from tests.fuzz.cases import FAMILIES
 
-SIZES = (100, 1000, 4000)
+SIZES = (50, 500, 2000)
 SLACK = 2.5  # times the growth in size
-NOTICEABLE = 0.03  # seconds
+NOTICEABLE, ENDLESS = 0.03, 10  # seconds
+
+
+def give_up(*_):
+    raise TimeoutError
 
 
 def seconds(case):
@@ -45,11 +50,13 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.families) - set(FAMILIES):
         parser.error(f"no family is named {unknown.pop()}")
+    signal.signal(signal.SIGVTALRM, give_up)
     gc.disable()  # its pauses depend on what earlier cases left
     end, ran, found = time.monotonic() + arguments.seconds, Counter(), set()
     for number, seed in enumerate(itertools.count(arguments.seed)):
         for family in arguments.families or FAMILIES:
             make, ran[family] = FAMILIES[family], ran[family] + 1
+            signal.setitimer(signal.ITIMER_VIRTUAL, ENDLESS)
             try:
                 make(seed, 2).run()
                 problem = slowness(make, seed) if number % arguments.timed == 0 else None

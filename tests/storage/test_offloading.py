@@ -12,13 +12,16 @@ from turnfold.storage import index, turns
 def on_the_loop(monkeypatch):
     """For each piece of work that grows with its input, whether the event loop's thread did it."""
     seen = []
-    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (index, "best_matches")):
 
-        def watched(*arguments, _run=getattr(module, name), **options):
+    def watched(run):
+        def call(*arguments, **options):
             seen.append(threading.current_thread() is threading.main_thread())
-            return _run(*arguments, **options)
+            return run(*arguments, **options)
 
-        monkeypatch.setattr(module, name, watched)
+        return call
+
+    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (index, "best_matches")):
+        monkeypatch.setattr(module, name, watched(getattr(module, name)))
     return seen
 
 
