@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := -m pip install -qq --disable-pip-version-check
 ARGS ?=
 
-.PHONY: help demo dev test lint bench faults
+.PHONY: help demo dev test lint bench faults fuzz
 
 help:
 	@echo "make demo     Watch a conversation being folded"
@@ -14,6 +14,7 @@ help:
 	@echo "make lint     Run ruff and mypy"
 	@echo "make bench    Run the benchmarks beside the peers"
 	@echo "make faults   Run workers under kills, freezes and restarts"
+	@echo "make fuzz     Search the parsers for crashes and slow input, for ten minutes"
 	@echo "Pass arguments with ARGS, as in: make demo ARGS=chat.json"
 
 demo dev: .venv/.installed-embedded
@@ -29,6 +30,9 @@ lint: .venv/.installed-test
 
 faults: .venv/.installed-test
 	$(BIN)/python -m tests.faults $(ARGS)
+
+fuzz: .venv/.installed-test
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)

@@ -120,6 +120,18 @@ def test_each_limit_names_its_setting_and_can_be_changed(database_url):
         assert tf.append("c", nested(3)) == 1
 
 
+def test_a_message_far_past_the_limit_is_refused_before_it_is_written_out(database_url):
+    content = ["x" * 100]
+    for _ in range(60):
+        content = [content, content]  # as YAML's aliases can make it: exabytes, in a few lists
+    with Turnfold(database_url, max_message_bytes=10_000) as tf:
+        with pytest.raises(
+            LimitExceeded, match=r"too many bytes; the limit is 10,000 \(TURNFOLD_MAX_MESSAGE"
+        ):
+            tf.append("c", user(content))
+        assert tf.append("c", user("x" * 9_972)) == 1
+
+
 def test_the_default_limits_admit_what_users_bring(tf):
     photo = user([{"type": "image_url", "image_url": {"url": "data:image/jpeg;base64," + "A" * 20_000_000}}])
     id = "".join(chr(0x20000 + n * 97) for n in range(256))

@@ -71,4 +71,4 @@ def test_only_storage_and_migrations_hold_sql():
 
 def test_the_tests_folders_mirror_the_sources():
     folders = {path.parent.name for path in Path(ROOT / "tests").glob("*/test_*.py")}
-    assert folders - {"faults", "support"} <= set(map(package, MODULES))
+    assert folders - {"faults", "fuzz", "support"} <= set(map(package, MODULES))

@@ -74,13 +74,11 @@ def compact_history(
             backlog(policy if endpoint else policy.with_local_summarizer()), endpoint, settings
         )
 
-    count = counter(settings, count_tokens)
+    count, held = counter(settings, count_tokens), set(summary.held)
     kept = [
-        replace(
-            turn, tokens=count_message(turn.message, count), pinned=turn.pinned or turn.seq in summary.held
-        )
+        replace(turn, tokens=count_message(turn.message, count), pinned=turn.pinned or turn.seq in held)
         for turn in turns
-        if turn.seq > summary.start_after or turn.seq in summary.held or turn.seq == summary.anchor
+        if turn.seq > summary.start_after or turn.seq in held or turn.seq == summary.anchor
     ]
     view = View(
         summary.counted(count),

@@ -63,7 +63,7 @@ def messages_case(seed, size):
     if rng.random() < 0.2:
         messages = messages + samples.CONVERSATIONS[rng.choice(names)]
     messages, changes = _changed(rng, messages, size)
-    return Case(partial(_read_messages, messages), len(json.dumps(messages)), changes)
+    return Case(partial(read_messages, messages), len(json.dumps(messages)), changes)
 
 
 def file_case(seed, size):
@@ -159,7 +159,7 @@ def _read_text(text):
         read_reply(text, "@123456")
 
 
-def _read_messages(given):
+def read_messages(given):
     messages = []
     for message in given:
         with suppress(InvalidMessage, LimitExceeded):

@@ -225,11 +225,12 @@ def _fit(view: View, policy: Policy, budget: int, overhead: int, resources: Step
 def _front(turns: Sequence[Turn], summary: Summary) -> list[Turn]:
     """The turns that stand before the summary."""
     front: list[Turn] = []
+    held = set(summary.held)
     for turn in turns:
         leading = turn.seq == len(front) + 1 and turn.pinned and role_of(turn.message) == "system"
         if turn.seq > summary.start_after and not leading:
             break
-        if turn.pinned or turn.seq in summary.held:
+        if turn.pinned or turn.seq in held:
             front.append(turn)
     if FORMATS[summary.format].opens_with_user:
         # The summary goes before a pinned reply, then.

@@ -66,7 +66,7 @@ class TurnfoldSession(SessionABC):
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if items:
             program = self._operations.append(self.session_id, items, policy=self._policy)
-            await run_async(self._client, program)
+            await run_async(self._client, program, items)
 
     async def pop_item(self) -> TResponseInputItem | None:
         return cast(TResponseInputItem | None, await retry_async(self._client, self._pop))

@@ -31,9 +31,9 @@ def run(client: Client, program: Program[T]) -> T:
     return client.run(program)
 
 
-async def run_async(client: Client, program: Program[T]) -> T:
+async def run_async(client: Client, program: Program[T], given: object = None) -> T:
     if isinstance(client, AsyncTurnfold):
-        return await client.run(program)
+        return await client.run(program, given)
     return await asyncio.to_thread(client.run, program)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -119,12 +120,17 @@ class Ledger:
 
 def _read(turns: Sequence[Turn], with_assistant: bool) -> list[tuple[Source, Statement]]:
     by_seq = {turn.seq: turn for turn in turns}
+
+    @cache  # a turn may have any number of passages
+    def asked_before(seq: int) -> str:
+        before = by_seq.get(seq - 1)
+        return plain_text(before.message) if before and role_of(before.message) == "assistant" else ""
+
     said = []
     for source in sources(
         list(by_seq.values()), ("user", "assistant") if with_assistant else ("user",), _READ
     ):
-        before = by_seq.get(source.seq - 1) if len(source.text) <= 40 else None
-        asked = plain_text(before.message) if before and role_of(before.message) == "assistant" else ""
+        asked = asked_before(source.seq) if len(source.text) <= 40 else ""
         said += [(source, statement) for statement in statements(source.text, asked)]
     return said
 

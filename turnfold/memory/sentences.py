@@ -27,9 +27,9 @@ def sources(turns: Sequence[Turn], roles: tuple[str, ...], budget: int) -> list[
         if turn.pinned or role_of(message).replace("tool", "user") not in roles:
             continue
         date = turn.created_at.date().isoformat() if turn.created_at else None
+        name = speaker_name(message)
         for role, text in passages(message):
             if role in roles:
-                name = speaker_name(message)
                 found.append(Source(turn.seq, role, role if name == "tool" else name, date, text))
     share = _fair_share(sorted(len(source.text) for source in found), budget)
     return [s if len(s.text) <= share else s._replace(text=_ends(s.text, share)) for s in found]

@@ -88,7 +88,7 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
     tags: list[str] = []
     if not text.isascii() and UNSPACED_RUN.search(text):
         tags = [_UNSPACED_TAGS[cue] for cue in _UNSPACED_CUE.findall(normalize(text))]
-    opening, idiom_end, cue_end = True, 0, 0
+    opening, idiom_end, cue_end, says_have = True, 0, 0, "have" in words
     for index, word in enumerate(words):
         node = _TRIE.get(word)
         if node and index >= idiom_end:
@@ -112,7 +112,7 @@ def read_words(text: str) -> tuple[list[str], list[str]]:
                 cue_end = max(cue_end, end) if end - index > 1 else cue_end
             if word in _ANYWHERE:
                 tags.append(_ANYWHERE[word])
-        if len(word) > 6 and word.endswith(_CONDITIONS) and ("have" in words or word.endswith(_AVERSIONS)):
+        if len(word) > 6 and word.endswith(_CONDITIONS) and (says_have or word.endswith(_AVERSIONS)):
             tags.append("health")
         opening = word in BREAKS or (opening and word in _OPENERS) or word == "please"
     return words, tags

@@ -1,6 +1,7 @@
 """Checks on what callers hand in. Nothing reaches storage without passing them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -34,6 +35,16 @@ class _Refused(Exception):
         self.cause = cause
         self.limit = limit
         self.path: list[str] = []
+
+
+class _Walk:
+    """What is known so far of the message that is being copied."""
+
+    __slots__ = ("binary_keys", "room")
+
+    def __init__(self, room: float) -> None:
+        self.binary_keys: set[str] = set()  # those under which it has bytes
+        self.room = room  # bytes; what is taken off is never more than the JSON will have
 
 
 def to_json(value: Any) -> str:
@@ -80,12 +91,17 @@ def check_time(value: object) -> datetime | None:
     return value.replace(tzinfo=UTC) if value.utcoffset() is None else value.astimezone(UTC)
 
 
-def check_message(value: object, settings: Settings, label: str = "the message") -> Message:
-    """Returns the message as plain JSON values, in a copy of its own."""
+def check_message(
+    value: object, settings: Settings, label: str = "the message", *, to_store: bool = False
+) -> Message:
+    """Returns the message as plain JSON values, in a copy of its own.
+
+    One `to_store` is refused as soon as it is plainly too large.
+    """
     try:
-        binary_keys: set[str] = set()
-        message = _plain(value, settings.max_depth, binary_keys)
-        _check_shape(message, binary_keys)
+        walk = _Walk(settings.max_message_bytes if to_store else math.inf)
+        message = _plain(value, settings.max_depth, walk)
+        _check_shape(message, walk.binary_keys)
     except _Refused as refused:
         where = f" at {''.join(reversed(refused.path)).lstrip('.')[:120]}" if refused.path else ""
         if refused.limit:
@@ -105,17 +121,8 @@ def new_turn(
     at: datetime | None = None,
     label: str = "the message",
 ) -> NewTurn:
-    message = check_message(value, settings, label)
-    try:
-        text = to_json(message)
-    except ValueError:
-        raise InvalidMessage(f"{label} holds a number too long for JSON. {_NOTHING_STORED}") from None
-    size = len(text) if text.isascii() else len(text.encode())
-    if size > settings.max_message_bytes:
-        limit = _limit("max_message_bytes", settings)
-        raise LimitExceeded(f"{label} has {size:,} bytes{limit} {_NOTHING_STORED}")
-    tokens = count_message(message, counter(settings))
-    return NewTurn(text, role_of(message), tokens, pinned, at, has_signed_thinking(message))
+    message, text, _ = _written(value, settings, label)
+    return _counted(message, text, settings, pinned, at)
 
 
 def new_turns(messages: object, settings: Settings, *, pinned: bool, at: object) -> list[NewTurn]:
@@ -125,15 +132,34 @@ def new_turns(messages: object, settings: Settings, *, pinned: bool, at: object)
     if len(messages) > settings.max_batch_messages:
         limit = _limit("max_batch_messages", settings)
         raise LimitExceeded(f"the batch has {len(messages):,} messages{limit} {_NOTHING_STORED}")
-    turns, size = [], 0
-    for number, message in enumerate(messages, 1):
-        label = f"message {number} of {len(messages)}"
-        turns.append(new_turn(message, settings, pinned=pinned, at=when, label=label))
-        size += len(turns[-1].json.encode())
-        if size > settings.max_batch_bytes:
+    written, total = [], 0
+    for number, value in enumerate(messages, 1):
+        message, text, size = _written(value, settings, f"message {number} of {len(messages)}")
+        written.append((message, text))
+        if (total := total + size) > settings.max_batch_bytes:
             limit = _limit("max_batch_bytes", settings)
-            raise LimitExceeded(f"the batch has over {size:,} bytes{limit} {_NOTHING_STORED}")
-    return turns
+            raise LimitExceeded(f"the batch has over {total:,} bytes{limit} {_NOTHING_STORED}")
+    # Counted last, so that a refusal does not wait for the tokenizer.
+    return [_counted(message, text, settings, pinned, when) for message, text in written]
+
+
+def _written(value: object, settings: Settings, label: str) -> tuple[Message, str, int]:
+    """The checked message, its JSON, and the bytes in that."""
+    message = check_message(value, settings, label, to_store=True)
+    try:
+        text = to_json(message)
+    except ValueError:
+        raise InvalidMessage(f"{label} holds a number too long for JSON. {_NOTHING_STORED}") from None
+    size = len(text) if text.isascii() else len(text.encode())
+    if size > settings.max_message_bytes:
+        limit = _limit("max_message_bytes", settings)
+        raise LimitExceeded(f"{label} has {size:,} bytes{limit} {_NOTHING_STORED}")
+    return message, text, size
+
+
+def _counted(message: Message, text: str, settings: Settings, pinned: bool, at: datetime | None) -> NewTurn:
+    tokens = count_message(message, counter(settings))
+    return NewTurn(text, role_of(message), tokens, pinned, at, has_signed_thinking(message))
 
 
 def _limit(name: str, settings: Settings) -> str:
@@ -154,9 +180,9 @@ def _check_shape(message: Any, binary_keys: set[str]) -> None:
         raise _Refused("holds a value of type bytes, which is not JSON")
 
 
-def _plain(value: Any, depth: int, binary_keys: set[str]) -> Any:
-    """Adds to `binary_keys` the keys under which it found bytes."""
+def _plain(value: Any, depth: int, walk: _Walk) -> Any:
     if type(value) in _SCALARS or isinstance(value, str | int):
+        walk.room -= len(value) if isinstance(value, str) else 1
         return value
     if isinstance(value, float):
         if value - value != 0:
@@ -170,26 +196,36 @@ def _plain(value: Any, depth: int, binary_keys: set[str]) -> Any:
             if not isinstance(key, str):
                 raise _Refused(f"has a key of type {type(key).__name__}; JSON keys are strings")
             if type(item) in _SCALARS:
+                walk.room -= len(key) + (len(item) if type(item) is str else 1)
                 copy[key] = item
             elif key in _BINARY_KEYS and isinstance(item, bytes | bytearray | memoryview):
+                _take(len(item), walk)
                 copy[key] = binary.encoded(item)
-                binary_keys.add(key)
+                walk.binary_keys.add(key)
             else:
-                copy[key] = _child(item, depth, binary_keys, f".{key[:40]}")
+                copy[key] = _child(item, depth, walk, f".{key[:40]}")
+        _take(2, walk)
         return copy
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | memoryview):
-        return [_child(item, depth, binary_keys, f"[{index}]") for index, item in enumerate(value)]
+        _take(len(value) + 1, walk)
+        return [_child(item, depth, walk, f"[{index}]") for index, item in enumerate(value)]
     if callable(getattr(value, "model_dump", None)):
-        return _plain(_dump(value), depth - 1, binary_keys)
+        return _plain(_dump(value), depth - 1, walk)
     raise _Refused(f"holds a value of type {type(value).__name__}, which is not JSON")
 
 
-def _child(value: Any, depth: int, binary_keys: set[str], step: str) -> Any:
+def _child(value: Any, depth: int, walk: _Walk, step: str) -> Any:
     try:
-        return _plain(value, depth - 1, binary_keys)
+        return _plain(value, depth - 1, walk)
     except _Refused as refused:
         refused.path.append(step)
         raise
+
+
+def _take(size: int, walk: _Walk) -> None:
+    walk.room -= size
+    if walk.room < 0:
+        raise _Refused("has too many bytes", "max_message_bytes")
 
 
 def _dump(value: Any) -> Any:

@@ -31,6 +31,10 @@ def group(turns: Sequence[Turn]) -> list[Group]:
     bound_through = -1
     in_reply = False
     for index, turn in enumerate(turns):
+        if index > bound_through and is_plain(turn.message):
+            groups.append([turn])  # as below, but a backlog has a thousand of these
+            in_reply = False
+            continue
         message, role, ties = turn.message, role_of(turn.message), _ties(turn.message)
         calls = role == "assistant" and any(is_call for is_call, _ in links(message))
         # One reply can be several messages, and those after its reasoning or first call depend on it.

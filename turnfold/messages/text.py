@@ -48,8 +48,8 @@ def plain_text(message: Message) -> str:
 def speaker_name(message: Message) -> str:
     """The participant's `name` where the message gives one, else its role."""
     role, name = role_of(message), message.get("name")
-    if role in ("user", "assistant") and "role" in message and isinstance(name, str) and name.strip():
-        return " ".join(storable(name).split())[:64]
+    if role in ("user", "assistant") and "role" in message and isinstance(name, str):
+        return " ".join(storable(name[:1024]).split())[:64] or role
     return role
 
 
