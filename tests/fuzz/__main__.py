@@ -23,6 +23,7 @@ def give_up(*_):
 
 def seconds(case):
     """Of the processor, so that other processes do not count."""
+    signal.setitimer(signal.ITIMER_VIRTUAL, ENDLESS)
     start = time.process_time()
     case.run()
     return time.process_time() - start
@@ -56,9 +57,8 @@ def main():
     for number, seed in enumerate(itertools.count(arguments.seed)):
         for family in arguments.families or FAMILIES:
             make, ran[family] = FAMILIES[family], ran[family] + 1
-            signal.setitimer(signal.ITIMER_VIRTUAL, ENDLESS)
             try:
-                make(seed, 2).run()
+                seconds(make(seed, 2))
                 problem = slowness(make, seed) if number % arguments.timed == 0 else None
             except Exception as error:
                 frames = traceback.extract_tb(error.__traceback__)[-3:]
