@@ -16,6 +16,7 @@ from turnfold.stack import Worker
 
 MB = 2**20
 REPEATS = 3
+BUDGET = 2000  # less than any shape has at either size
 Call = Callable[[], object]
 
 _PROSE = " ".join(f"{message(n)['content']}." for n in range(400))
@@ -39,7 +40,7 @@ def turns(count: int) -> list[dict[str, Any]]:
 SHAPES: dict[str, tuple[Callable[[int], list[dict[str, Any]]], int]] = {
     "characters": (lambda n: [prose(n), *chat(4, start=2)], 100_000),
     "combining_marks": (lambda n: [user("e" + "\u0301\u0316" * (n // 2)), *chat(4, start=2)], 25_000),
-    "blocks": (lambda n: [user([{"type": "text", "text": f"Row {i}."} for i in range(n)]), *chat(4, 2)], 300),
+    "blocks": (lambda n: [user([{"type": "text", "text": f"Row {i}."} for i in range(n)]), *chat(4, 2)], 500),
     "images": (lambda n: [user([{"type": "image_url", "image_url": {"url": _IMAGE}}])] * n, 10),
     "turns": (turns, 300),
 }
@@ -72,13 +73,13 @@ def _calls(tf: Turnfold, messages: list[dict[str, Any]]) -> dict[str, Callable[[
     def first_read() -> Call:
         tf.append(id, user("And now?"))
         tf.rewind(id, len(messages))  # the client forgets what it has worked out
-        return lambda: tf.context(id, max_tokens=4000)
+        return lambda: tf.context(id, max_tokens=BUDGET)
 
     return {
         "append": lambda: lambda: tf.append(next(_ids), messages),
         "context": lambda: lambda: tf.context(id),
         "context_with_budget": first_read,
-        "context_with_budget_again": lambda: lambda: tf.context(id, max_tokens=4000),
+        "context_with_budget_again": lambda: lambda: tf.context(id, max_tokens=BUDGET),
         "history": lambda: lambda: tf.history(id),
         "search": lambda: lambda: tf.search(id, query),
         "compact": lambda: lambda: tf.compact(id),
@@ -186,7 +187,7 @@ async def _stalls(url: str) -> dict[str, float]:
             results |= {
                 f"append_{name}": await longest_stall(tf.append(id, [*messages, user("Well?")])),
                 f"search_{name}": await longest_stall(tf.search(id, "harbor permit")),
-                f"context_{name}": await longest_stall(tf.context(id, max_tokens=4000)),
+                f"context_{name}": await longest_stall(tf.context(id, max_tokens=BUDGET)),
                 f"history_{name}": await longest_stall(tf.history(id)),
             }
     return results

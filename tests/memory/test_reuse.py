@@ -66,6 +66,19 @@ def test_the_least_recently_read_conversation_gives_way():
     assert [computes(results, id, size) for id in "abacab"] == [True, True, False, True, False, True]
 
 
+def test_results_too_large_to_keep_push_no_others_out():
+    results = RecentResults()
+    sizes = [("a", 1), ("b", reuse.MOST_CHARACTERS), ("a", 1), ("b", reuse.MOST_CHARACTERS)]
+    assert [computes(results, *each) for each in sizes] == [True, True, False, True]
+
+
+def test_a_turn_of_countless_blocks_is_read_only_at_its_ends(tf, judged):
+    rows = [{"type": "text", "text": f"Row {n} lists {words(25)}."} for n in range(5000)]
+    tf.append("c", [user([{"type": "text", "text": "My name is Ada."}, *rows]), *chat(4, start=2)])
+    assert "My name is Ada." in tf.context("c", max_tokens=500).summary
+    assert len(judged) < 3000
+
+
 def test_a_read_of_any_conversation_lets_old_results_go(monkeypatch):
     results = RecentResults()
     assert [computes(results, "a"), computes(results, "a")] == [True, False]

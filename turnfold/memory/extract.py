@@ -31,7 +31,8 @@ def extract(request: CompressInput) -> Compression:
     replies = sources(request.turns, ("assistant", "call"), _READ_OF_REPLIES * request.max_tokens)
     read = sorted([*sources(request.turns, ("user",), _READ), *replies], key=lambda source: source.seq)
     key = (tuple(read), request.summary, request.facts, request.max_tokens, request.facts_tokens)
-    return reused(key, sum(len(source.text) for source in read), lambda: _extract(request, read))
+    size = sum(len(source.text) + 200 for source in read) // 20  # only the text is kept, not its words
+    return reused(key, size, lambda: _extract(request, read))
 
 
 def _extract(request: CompressInput, read: Sequence[Source]) -> Compression:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-MOST_CHARACTERS = 1_000_000  # of text behind a client's results, which take about 20 bytes for each
+MOST_CHARACTERS = 2_000_000  # of judged text that a client keeps, at about 20 bytes for each
 SECONDS = 300
 _PER_RESULT = 32
 
@@ -33,7 +33,7 @@ _current: ContextVar[_Results | None] = ContextVar("results", default=None)
 
 
 def reused(key: Hashable, characters: int, compute: Callable[[], T]) -> T:
-    """`key` must hold all that decides the result, and `characters` is how much text that is."""
+    """`key` must hold all that decides the result, and `characters` is what both count toward the limit."""
     if (results := _current.get()) is None:
         return compute()
     if key not in results.used:
@@ -70,7 +70,7 @@ class RecentResults:
             self._reset()  # an inherited lock may be held by a thread that is gone
         with self._lock:
             self._remove(id)
-            if results and results.used:
+            if results and results.used and results.characters <= MOST_CHARACTERS:
                 self._results[id] = results
                 self._sizes[id] = results.characters
                 self._characters += self._sizes[id]

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnfold.formats import role_of
-from turnfold.messages.text import passages, speaker_name
+from turnfold.messages.text import Passage, passages, speaker_name
 from turnfold.messages.turn import Turn
+
+_MOST_PASSAGES = 64  # of one turn
 
 
 class Source(NamedTuple):
@@ -28,11 +30,19 @@ def sources(turns: Sequence[Turn], roles: tuple[str, ...], budget: int) -> list[
             continue
         date = turn.created_at.date().isoformat() if turn.created_at else None
         name = speaker_name(message)
-        for role, text in passages(message):
+        for role, text in _joined(passages(message)):
             if role in roles:
                 found.append(Source(turn.seq, role, role if name == "tool" else name, date, text))
     share = _fair_share(sorted(len(source.text) for source in found), budget)
     return [s if len(s.text) <= share else s._replace(text=_ends(s.text, share)) for s in found]
+
+
+def _joined(found: list[Passage]) -> list[Passage]:
+    """Each passage is sure of some room, so countless short ones are read as one for each author."""
+    if len(found) <= _MOST_PASSAGES:
+        return found
+    speakers = dict.fromkeys(passage.speaker for passage in found)
+    return [Passage(who, "\n\n".join(text for by, text in found if by == who)) for who in speakers]
 
 
 def _fair_share(sizes: list[int], budget: int) -> int:

@@ -1,9 +1,5 @@
 """Text without the characters that UTF-8 or Postgres cannot hold."""
 
-import re
-
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-
 
 def encodable(text: str) -> str:
     """Replaces lone surrogates, which UTF-8 cannot hold."""
@@ -12,4 +8,10 @@ def encodable(text: str) -> str:
 
 def storable(text: str) -> str:
     """Replaces NUL and lone surrogates, which neither Postgres text nor a prompt can hold."""
-    return encodable(text).replace("\0", "\ufffd") if _UNSTORABLE.search(text) else text
+    # A regular expression would hold the GIL several times as long.
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            text = encodable(text)
+    return text.replace("\0", "\ufffd") if "\0" in text else text
