@@ -25,7 +25,7 @@ def upgrade() -> None:
 
 
 def downgrade() -> None:
-    earlier = [f"0001_{part}.sql" for part in _EARLIER]
+    earlier = [*(f"0001_{part}.sql" for part in _EARLIER), "0002_index_read.sql"]
     for name in function_names("0003_functions.sql", *earlier):
         op.execute(f"DROP FUNCTION IF EXISTS turnfold.{name}")
     for table, columns in _COLUMNS.items():
