@@ -64,6 +64,7 @@ services:
   worker:
     <<: *turnfold
     command: [turnfold, worker]
+    # A worker that stalls ends itself, and relies on this.
     restart: unless-stopped
     stop_grace_period: 30s
     env_file:

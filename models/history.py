@@ -59,6 +59,8 @@ conversations = sa.Table(
     sa.Column("redactions", sa.Integer),
     sa.Column("analyzer", sa.Text),  # that wrote the index; unset if unknown or mixed
     sa.Column("reindex_from", sa.Integer),  # the index is still to be replaced from this turn on
+    sa.Column("stalls", sa.SmallInteger),  # workers that it has stalled; at 2 it is parked
+    sa.Column("alone", sa.Boolean),  # whether its fold computes alone now; NULL unless a lease has lapsed
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
 )
 

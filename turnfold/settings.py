@@ -19,7 +19,7 @@ LOCAL_MODEL = "local"
 _MAY_BE_ZERO = ("calls_per_minute",)
 _SCHEMES = {
     "database_url": (r"postgres(ql)?(\+\w+)?://|\w+\s*=", "postgresql://user:password@host:5432/database"),
-    "redis_url": (r"rediss?://", "redis://host:6379/0"),
+    "redis_url": (r"(redis|sentinel)s?://", "redis://host:6379/0"),
     "openai_base_url": (r"https?://", "http://host:8000/v1"),
 }
 
@@ -62,6 +62,7 @@ class Settings:
     max_attempts: int = 8
     parked_seconds: float = 3600
     shutdown_seconds: float = 8
+    stall_seconds: float | None = None
     metrics_port: int | None = None
     metrics_host: str = "127.0.0.1"
     log_level: str = "INFO"

@@ -4,26 +4,25 @@ import logging
 import os
 import socket
 import threading
-import warnings
 from dataclasses import replace
 from typing import Any
 
-from celery import Celery, bootsteps, signals
+from celery import bootsteps, signals
 from celery.concurrency.thread import TaskPool
 
 from turnfold.errors import InvalidSettings, NotMigrated, StorageUnavailable, TurnfoldError
 from turnfold.messages.checks import check_id
 from turnfold.settings import Settings
 from turnfold.storage.broker import TASK_NAME
+from turnfold.storage.redis_url import read_redis_url
 from turnfold.worker import logs, metrics
-from turnfold.worker.celery_overrides import Dispatcher, SteadyConsumer
+from turnfold.worker.celery_overrides import Dispatcher, SteadyConsumer, isolated_app
 from turnfold.worker.fold import fold
 from turnfold.worker.runtime import Runtime
 
 _HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
 
-# Not current, and its task not shared, or this app would take over from a host application's own.
-app = Celery("turnfold", set_as_current=False)
+app = isolated_app("turnfold")
 app.events.dispatcher_cls = Dispatcher
 
 
@@ -35,16 +34,24 @@ class _Process:
 def _configuration() -> dict[str, Any]:
     try:
         settings = _Process.settings or Settings.load()
-        broker_url = settings.require("redis_url")
+        address = read_redis_url(settings.require("redis_url"))
     except InvalidSettings as error:
         raise SystemExit(f"Error: {error}") from None
+    seconds = max(1, settings.connect_seconds)
+    sentinel = {"master_name": address.master_name, "sentinel_kwargs": address.sentinel_options(seconds)}
     return {
-        "broker_url": broker_url,
+        "broker_url": address.kombu_url(),
+        "broker_use_ssl": address.tls or False,
+        # Or a primary that becomes a replica would end the worker.
+        "broker_channel_error_retry": True,
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "broker_transport_options": {
-            "socket_timeout": max(1, settings.connect_seconds),
-            "socket_connect_timeout": max(1, settings.connect_seconds),
+            **(sentinel if address.master_name else {}),
+            "socket_timeout": seconds,
+            "socket_connect_timeout": seconds,
+            # A primary that vanishes closes no socket, so only this leads the consumer to its successor.
+            "health_check_interval": 2 * seconds,
             "socket_keepalive": True,
             # Leases and the sweep redeliver. An ack that went to Redis could time out, and kombu would
             # then count that slot as busy for ever.
@@ -72,6 +79,7 @@ def _configuration() -> dict[str, Any]:
 app.add_defaults(_configuration)
 
 
+# Not shared, or every app of a host application would get it too.
 @app.task(name=TASK_NAME, shared=False)  # type: ignore[untyped-decorator]
 def fold_task(conversation_id: str) -> str:
     """Safe to send at any time and any number of times. What it returns shows in Flower."""
@@ -79,7 +87,13 @@ def fold_task(conversation_id: str) -> str:
     if runtime is None or runtime.stopping.is_set():
         return "idle"
     runtime.sweeper.note_task()
-    return str(fold(runtime, check_id(conversation_id, runtime.settings)))
+    conversation_id = check_id(conversation_id, runtime.settings)
+    try:
+        return str(fold(runtime, conversation_id))
+    except Exception as error:
+        # Celery would send the exception's words to Flower, and they may quote a message.
+        logs.bug(error, conversation=conversation_id)
+        return f"failed ({type(error).__name__})"
 
 
 class _Lifecycle(bootsteps.StartStopStep):  # type: ignore[misc]
@@ -120,8 +134,6 @@ def _prepare(settings: Settings, name: str) -> None:
 @signals.worker_ready.connect  # type: ignore[untyped-decorator]
 def _ready(**_: Any) -> None:
     if runtime := _Process.runtime:
-        # At each loss of Redis, Celery would advise cancelling running folds.
-        warnings.filterwarnings("ignore", r"\s*In Celery 5.1 we introduced")
         app.backend  # noqa: B018 - built now, and not by the first tasks
         runtime.start()
         slots = runtime.settings.concurrency

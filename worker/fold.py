@@ -14,7 +14,7 @@ from turnfold.policy.guard import describe
 from turnfold.storage import folds, index
 from turnfold.storage.folds import Lease, Retry, Spent
 from turnfold.worker import metrics, retries
-from turnfold.worker.logs import event
+from turnfold.worker.logs import bug, event
 from turnfold.worker.quota import QuotaModel
 from turnfold.worker.runtime import Runtime
 
@@ -69,6 +69,7 @@ class _Fold:
         except TurnfoldError as error:
             return self._fail(error)
         except Exception as error:
+            bug(error, conversation=self.lease.conversation_id)
             return self._fail(StepFailed(f"the fold raised {describe(error)}."))
 
     def _fold(self) -> Outcome:

@@ -1,19 +1,49 @@
 """The leases that this process holds."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from uuid import UUID
 
 from turnfold.errors import StorageUnavailable
-from turnfold.storage import folds
+from turnfold.policy import guard
+from turnfold.settings import Settings
+from turnfold.storage import folds, stalls
 from turnfold.storage.database import Database
 from turnfold.storage.folds import Lease, Retry, Spent
+from turnfold.worker import logs, metrics
+from turnfold.worker.floor import Floor, Place
+from turnfold.worker.progress import Progress
+
+_MOST_STALLS = 2
+_STALLED = (
+    "it has stalled a worker twice, whose log has the frames. "
+    "Fix the step, redact the turn or raise TURNFOLD_STALL_SECONDS; then run `turnfold retry`."
+)
+
+
+class _FoldObserver(guard.Observer):
+    def __init__(self, conversation_id: str, progress: Progress, place: Place) -> None:
+        self._conversation_id, self._progress, self._place = conversation_id, progress, place
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        return self._progress.working_on(self._conversation_id)
+
+    def calling_model(self) -> contextlib.AbstractContextManager[None]:
+        return self._place.given_up()
+
+    def raised(self, error: BaseException) -> None:
+        logs.bug(error, conversation=self._conversation_id)
 
 
 class Leases:
-    def __init__(self, database: Database, upkeep: Database, worker: str, seconds: float) -> None:
+    def __init__(
+        self, database: Database, upkeep: Database, worker: str, settings: Settings, progress: Progress
+    ) -> None:
         """`upkeep` has a connection of its own, so that busy folds cannot delay a renewal."""
-        self._database, self._upkeep, self._worker, self._seconds = database, upkeep, worker, seconds
+        self._database, self._upkeep, self._worker = database, upkeep, worker
+        self._seconds, self._parked_seconds = settings.lease_seconds, settings.parked_seconds
+        self._progress, self._floor = progress, Floor()
         self._held: dict[UUID, Lease] = {}
 
     def __len__(self) -> int:
@@ -23,12 +53,16 @@ class Leases:
     def hold(self, conversation_id: str) -> Iterator[Lease | None]:
         """A lease that its fold did not end is no longer renewed, and lapses."""
         lease = self._database.run(folds.claim(conversation_id, self._worker, self._seconds))
+        if lease is not None and lease.stalls >= _MOST_STALLS:
+            self._park(lease)
+            lease = None
         if lease is None:
             yield None
             return
         self._held[lease.token] = lease
         try:
-            yield lease
+            with self._observed(lease):
+                yield lease
         finally:
             del self._held[lease.token]
 
@@ -40,3 +74,24 @@ class Leases:
         with contextlib.suppress(StorageUnavailable):
             for lease in list(self._held.values()):
                 self._upkeep.run(folds.hand_back(lease, Retry(parked=lease.parked), Spent()))
+
+    @contextlib.contextmanager
+    def _observed(self, lease: Lease) -> Iterator[None]:
+        def mark(alone: bool) -> None:
+            self._database.run(stalls.mark_alone(lease, alone))
+
+        with Place(self._floor, mark if lease.follows_lapse or lease.stalls else None) as place:
+            observer = _FoldObserver(lease.conversation_id, self._progress, place)
+            before = guard.observer.set(observer)
+            try:
+                with observer.running():
+                    yield
+            finally:
+                guard.observer.reset(before)
+
+    def _park(self, lease: Lease) -> None:
+        retry = Retry(self._parked_seconds, "stalled", _STALLED, failed=True, parked=True)
+        self._database.run(stalls.allow_one_more(lease))
+        if self._database.run(folds.hand_back(lease, retry, Spent())):
+            metrics.record_failure("stalled")
+            logs.event("stalling_parked", logging.ERROR, conversation=lease.conversation_id, error=_STALLED)

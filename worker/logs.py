@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from turnfold.errors import InvalidSettings
-from turnfold.policy.guard import describe
+from turnfold.policy.guard import describe, frames_of
 
 log = logging.getLogger("turnfold")
 
@@ -18,6 +18,15 @@ def event(name: str, level: int = logging.INFO, **fields: Any) -> None:
     log.log(level, name, extra={"fields": fields})
 
 
+def bug(error: BaseException, **fields: Any) -> None:
+    """An exception that nothing expected, with its frames."""
+    event("unexpected_error", logging.ERROR, **fields, **_about(error))
+
+
+def _about(error: BaseException) -> dict[str, Any]:
+    return {"exception": describe(error), "frames": frames_of(error)}
+
+
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {
@@ -27,9 +36,12 @@ class JsonLines(logging.Formatter):
         if (fields := getattr(record, "fields", None)) is not None:
             line |= {"event": record.msg, **fields}
         else:
-            line |= {"event": "log", "logger": record.name, "message": record.getMessage()}
+            # Beside an exception, libraries put its words into the message's arguments.
+            template = record.msg if isinstance(record.msg, str) else ""
+            message = template if record.exc_info else record.getMessage()
+            line |= {"event": "log", "logger": record.name, "message": message}
         if record.exc_info and record.exc_info[1]:
-            line["exception"] = describe(record.exc_info[1])
+            line |= _about(record.exc_info[1])
         return json.dumps(line, default=str)
 
 

@@ -1,29 +1,36 @@
-"""What a worker process holds while it runs: connections, the model, and two background threads."""
+"""What a worker process holds while it runs: connections, the model, and its background threads."""
 
 import contextlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 
-from turnfold.errors import StorageUnavailable
+from turnfold.errors import InvalidSettings, StorageUnavailable
 from turnfold.plugins import load_plugins
 from turnfold.policy.guard import describe
 from turnfold.settings import LOCAL_MODEL, Settings
-from turnfold.storage import coordination
+from turnfold.storage import coordination, stalls
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
+from turnfold.storage.redis_errors import too_old_for_workers
 from turnfold.summarizers.configured import configured_endpoint
 from turnfold.text.tokens import count_text
 from turnfold.worker.leases import Leases
-from turnfold.worker.logs import event
+from turnfold.worker.logs import bug, event
+from turnfold.worker.progress import Progress
 from turnfold.worker.quota import Provider
 from turnfold.worker.sweeper import Sweeper
+
+_LEAST_STALL_SECONDS = 20  # by default, however short the lease
 
 
 class Runtime:
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings, self.name = settings, name
+        if outdated := too_old_for_workers():
+            raise InvalidSettings(outdated)
         endpoint = configured_endpoint(settings)
         self.model_name = endpoint.name if endpoint else LOCAL_MODEL
         load_plugins(settings.plugins)
@@ -31,7 +38,9 @@ class Runtime:
         self.broker = Broker(settings)
         self.sweeper = Sweeper(self.database, self.broker, settings)
         self.provider = Provider(endpoint, self.database, settings) if endpoint else None
-        self.leases = Leases(self.database, self._upkeep, name, settings.lease_seconds)
+        stall_seconds = settings.stall_seconds or max(2 * settings.lease_seconds, _LEAST_STALL_SECONDS)
+        self._progress = Progress(stall_seconds, self._end_stalled)
+        self.leases = Leases(self.database, self._upkeep, name, settings, self._progress)
         self.stopping = threading.Event()
         self._stopped = threading.Event()
         self._trouble: dict[str, str | None] = {}
@@ -43,6 +52,7 @@ class Runtime:
         self.database.run(coordination.join())
 
     def start(self) -> None:
+        self._progress.start(self._stopped)
         self._repeat("leases", self._keep_alive, self._stopped)
         self._repeat("sweep", self.sweeper.sweep, self.stopping)
 
@@ -62,6 +72,15 @@ class Runtime:
         with contextlib.suppress(StorageUnavailable):
             self._upkeep.run(coordination.leave(self.name))
 
+    def _end_stalled(self, conversation_id: str, frames: list[str]) -> None:
+        try:
+            event("worker_stalled", logging.CRITICAL, conversation=conversation_id, frames=frames)
+            self.stopping.set()
+            self._upkeep.run(stalls.blame(conversation_id))
+            self.stop()
+        finally:
+            os._exit(1)
+
     def _keep_alive(self) -> float:
         settings = self.settings
         self.leases.renew()
@@ -75,12 +94,14 @@ class Runtime:
                 pause, trouble = min(self.settings.sweep_seconds, self.settings.lease_seconds / 4), None
                 try:
                     pause = once()
-                except BrokerUnavailable:
-                    trouble = "Redis cannot be reached. Check that it is running, and TURNFOLD_REDIS_URL."
+                except BrokerUnavailable as error:
+                    trouble = f"Redis {error}"
                 except StorageUnavailable as error:
                     trouble = str(error)
                 except Exception as error:
                     trouble = describe(error)
+                    if trouble != self._trouble[name]:
+                        bug(error, thread=name)
                 if bool(trouble) != bool(self._trouble[name]):
                     level = logging.ERROR if trouble else logging.INFO
                     event(f"{name}_failing" if trouble else f"{name}_recovered", level, error=trouble)

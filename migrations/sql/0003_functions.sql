@@ -505,6 +505,9 @@ BEGIN
         lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
         -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
         strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL,
+        -- After one lapse a fold computes alone in its worker, so a second lapse at such a time is its own doing.
+        stalls = CASE WHEN lease IS NOT NULL AND alone THEN 2 ELSE stalls END,
+        alone = CASE WHEN lease IS NOT NULL THEN false END,
         -- Workers with different analyzers would undo each other's work, so a mixed pool only notes the mix.
         analyzer = CASE WHEN analyzer = own_analyzer OR turnfold.indexed_through(id) = 0
             OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+from celery import Celery
 from click.testing import CliRunner
 
 from turnfold import Turnfold
@@ -36,7 +37,12 @@ def dev(folder, *arguments):
     assert process.returncode == 0, rest
 
 
-def test_dev_shows_folds_in_flower_and_keeps_its_data_and_settings(server_folder, eventually):
+def worker_log(folder, runs):
+    """From that many starts on."""
+    return (folder / "dev.log").read_text().split("worker_ready", runs)[-1]
+
+
+def test_dev_shows_folds_in_flower_keeps_its_data_and_restarts_its_worker(server_folder, eventually):
     folder = server_folder / "dev"
     Postgres(folder / "postgres", durable=False).initialize()  # quicker than a synced one
     ports = {name: free_port() for name in ("postgres", "redis", "flower")}
@@ -72,6 +78,12 @@ def test_dev_shows_folds_in_flower_and_keeps_its_data_and_settings(server_folder
         assert again == first[first.index("Summarizer") :]
         assert before.summarized_through > 0
         assert tf.context("chat-42").messages == before.messages
+
+        stopping = Celery(broker=urls[1], set_as_current=False)
+        eventually(lambda: stopping.control.shutdown() or "worker_stopped" in worker_log(folder, runs=2))
+        stopping.close()
+        tf.append("after-a-restart", sample_messages()[:21])
+        tf.wait("after-a-restart")
 
 
 def test_a_taken_port_is_replaced_unless_it_was_asked_for(tmp_path):

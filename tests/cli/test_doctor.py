@@ -1,11 +1,15 @@
+import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import redis
 
 from tests.support import eventually
 from tests.support.model import Reply
+from tests.support.servers import Redis
 from turnfold.cli import doctor_checks
+from turnfold.stack import free_port
 
 
 @pytest.fixture
@@ -90,6 +94,25 @@ def test_each_failure_of_the_database_names_its_fix(
     assert "Run `turnfold migrate`" in doctor()["schema"]
     sql("UPDATE turnfold.alembic_version SET version_num = '9999'")
     assert "Upgrade Turnfold" in doctor()["schema"]
+
+
+def test_a_redis_that_a_worker_could_not_use_is_named(
+    doctor, own_redis, dead_redis_url, tmp_path, monkeypatch
+):
+    def about(url):
+        return doctor("--skip-model", "--redis-url", url)["redis"]
+
+    with Redis(tmp_path / "cluster", "cluster-enabled yes", f"cluster-port {free_port()}") as cluster:
+        assert "Redis Cluster" in about(cluster.url)
+        assert "Redis Cluster" in about(f"{cluster.url[:-1]}1")
+    own_redis.ask("ACL SETUSER", "app", "on", ">secret", "~*", "resetchannels", "+@all")
+    assert re.match("warn.*channels", about(f"redis://app:secret@127.0.0.1:{own_redis.port}"))
+    assert "unknown parameter" in about(f"{own_redis.url}?colour=red")
+    assert "no master" in about(f"{dead_redis_url.replace('redis:', 'sentinel:')}?master_name=main")
+    monkeypatch.setattr(redis, "VERSION", (5, 2, 1))
+    assert re.match("warn.*needs 6.1", about(own_redis.url))
+    own_redis.ask("REPLICAOF", "127.0.0.1", urlsplit(dead_redis_url).port)
+    assert re.match("fail.*replica", about(own_redis.url))
 
 
 def test_each_failure_of_redis_names_its_fix(doctor, redis_url, dead_redis_url):

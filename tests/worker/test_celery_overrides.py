@@ -12,7 +12,7 @@ from kombu.common import QoS
 
 from turnfold.stack import free_port
 from turnfold.worker import app
-from turnfold.worker.celery_overrides import SteadyConsumer
+from turnfold.worker.celery_overrides import SteadyConsumer, isolated_app
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,17 @@ def test_an_event_added_while_others_are_being_sent(redis_url, dispatcher_cls, e
 
 def test_celery_still_calls_the_methods_that_the_consumer_overrides():
     assert "self.ensure_connected(" in inspect.getsource(Consumer.connection_for_read)
+    for hook in ("before", "after"):
+        assert f"self.on_connection_error_{hook}_connected(" in inspect.getsource(Consumer.start)
     assert "obj.on_ready()" in inspect.getsource(inspect.getmodule(Consumer).loops.asynloop)
+
+
+def test_celery_still_lets_the_environment_override_an_apps_broker(monkeypatch):
+    monkeypatch.setenv("CELERY_BROKER_URL", "memory://host")
+    apps = isolated_app("ours"), Celery(set_as_current=False)
+    for each in apps:
+        each.conf.broker_url = "memory://own"
+    assert [each.conf.broker_write_url for each in apps] == ["memory://own", "memory://host"]
 
 
 def test_celerys_waits_for_redis_still_grow_far_past_ours(monkeypatch):

@@ -9,7 +9,7 @@ from turnfold.cli.embedded import describe_summarizer, embedded_worker, stopping
 from turnfold.cli.terminal import inert
 from turnfold.migrations import migrate
 from turnfold.settings import Settings
-from turnfold.stack import Flower, Postgres, Process, Redis, StackError
+from turnfold.stack import Flower, Postgres, Process, Redis, StackError, Worker
 from turnfold.stack.accounts import write_private
 from turnfold.stack.kept import choose_ports, default_folder, locked
 
@@ -53,18 +53,22 @@ def command(
             "Ready. Ctrl-C stops everything. The worker's log follows.",
         )
         click.echo(inert("\n".join(lines), lines=True))
-        _follow(worker, [postgres, redis, worker, flower])
+        _follow(worker, [postgres, redis, flower])
     click.echo("Stopped. The data is kept.")
 
 
-def _follow(logging: Process, watched: list[Process]) -> None:
-    with logging.log_path.open(errors="replace") as log:
+def _follow(worker: Worker, servers: list[Process]) -> None:
+    with worker.log_path.open(errors="replace") as log:
         log.seek(0, 2)
         while True:
             click.echo(inert(log.read(), lines=True), nl=False)
-            for process in watched:
-                if not process.running:
+            for server in servers:
+                if not server.running:
                     raise StackError(
-                        f"{process.title} exited with code {process.returncode}. See {process.log_path}."
+                        f"{server.title} exited with code {server.returncode}. See {server.log_path}."
                     )
+            if not worker.running:
+                # A stalled worker ends itself. One that cannot start again raises here.
+                click.echo(f"The worker exited with code {worker.returncode}. Starting it again.")
+                worker.start()
             time.sleep(0.2)

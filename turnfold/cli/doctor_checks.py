@@ -10,7 +10,6 @@ from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
-from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 
@@ -22,6 +21,7 @@ from turnfold.settings import Settings, variable
 from turnfold.storage import policies, status
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
+from turnfold.storage.redis_errors import NO_MONITORING, too_old_for_workers
 from turnfold.storage.status import Record
 from turnfold.summarizers.configured import configured_endpoint
 from turnfold.text.decoding import decode_text
@@ -31,11 +31,6 @@ _PROBE = "turnfold-doctor"  # a task for a conversation that is not due does not
 _CALL_SECONDS = 30
 _CALL_TRIES = 6  # an endpoint may refuse one parameter after another
 _LONG_WAIT = 300
-_REDIS_FIXES = {
-    "AuthenticationError": "refused the password. Check the one in TURNFOLD_REDIS_URL.",
-    "NoPermissionError": "does not let this user read the queue. Check its ACL.",
-    "ResponseError": "refused a command. Check TURNFOLD_QUEUE, and the number in TURNFOLD_REDIS_URL.",
-}
 
 
 class Finding(NamedTuple):
@@ -57,7 +52,7 @@ def examine(database_url: str | None, redis_url: str | None, *, call_model: bool
     if activity is None:
         yield Finding("workers", "skip", "needs the database")
     else:
-        yield _workers(activity, settings if redis.result == "ok" else None)
+        yield _workers(activity, settings if redis.result != "fail" else None)
         yield _folds(activity)
     yield _model(settings, activity["workers"] if activity else [], call_model)
 
@@ -131,18 +126,20 @@ def _policies(database: Database) -> Finding:
 
 def _redis(settings: Settings) -> Finding:
     try:
-        url = urlsplit(settings.require("redis_url"))
-        place = f"Redis at {url.hostname}:{url.port or 6379}"
-        with closing(Broker(settings)) as broker:
-            return Finding("redis", "ok", f"{place}, {counted(broker.length(), 'message')} queued")
+        broker = Broker(settings)
     except InvalidSettings as error:
         return Finding("redis", "fail", str(error))
-    except (ValueError, TypeError):
-        fix = "Percent-encode special characters in the password, and check its parameters."
-        return Finding("redis", "fail", f"TURNFOLD_REDIS_URL cannot be parsed. {fix}")
+    try:
+        with closing(broker):
+            about = f"{broker.address}, {counted(broker.length(), 'message')} queued"
+            broker.check()
     except BrokerUnavailable as error:
-        usual = "cannot be reached. Check that it is running, and TURNFOLD_REDIS_URL."
-        return Finding("redis", "fail", f"{place} {_REDIS_FIXES.get(str(error), usual)}")
+        return Finding(
+            "redis", "warn" if str(error) == NO_MONITORING else "fail", f"{broker.address} {error}"
+        )
+    if outdated := too_old_for_workers():
+        return Finding("redis", "warn", f"{about}. Clients work here, but {outdated}")
+    return Finding("redis", "ok", about)
 
 
 def _workers(activity: Record, settings: Settings | None) -> Finding:

@@ -53,7 +53,9 @@ class Flower(Process):
     def _spawn(self) -> Child:
         command = [sys.executable, "-m", "celery", "-A", "turnfold.worker", "flower"]
         command += [f"--address={HOST}", f"--port={self.port}", f"--tasks-columns={_COLUMNS}"]
-        return self._popen(command, os.environ | self._env)
+        # The `celery` command takes its own options from these, and they are a host application's.
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("CELERY_")}
+        return self._popen(command, inherited | self._env)
 
     def _ready(self) -> bool:
         try:

@@ -22,10 +22,13 @@ class Redis(Process):
     def url(self) -> str:
         return f"redis://:{self.password}@{HOST}:{self.port}/0"
 
+    def _config(self) -> list[str]:
+        return [f"bind {HOST}", f"port {self.port}", f"requirepass {self.password}", 'save ""']
+
     def _spawn(self) -> Child:
         # In a file, because anyone can read a command line.
         config = self.folder / "redis.conf"
-        write_private(config, f'bind {HOST}\nport {self.port}\nrequirepass {self.password}\nsave ""\n')
+        write_private(config, "\n".join([*self._config(), ""]))
         return self._popen([redis_program(), config], {"LC_ALL": "C"})
 
     def _ready(self) -> bool:

@@ -72,6 +72,8 @@ class Lease:
     provider_pauses: int
     provider_paused: float
     others_succeeded: bool  # since this conversation began to fail
+    follows_lapse: bool = False
+    stalls: int = 0
 
 
 @dataclass
@@ -121,6 +123,8 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         attempts=row["attempts"],
         strikes=row["strikes"],
         parked=row["parked"],
+        follows_lapse=row["alone"] is not None,
+        stalls=row["stalls"] or 0,
         reindex_from=row["reindex_from"],
         folded_through=row["settled_seq"],
         waited=state["waited"],

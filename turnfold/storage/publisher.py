@@ -84,7 +84,7 @@ class Publisher:
             self._failing = self._failing and not ids
         except BrokerUnavailable as error:
             if not self._failing:
-                log.warning("Redis cannot be reached (%s). Folds wait for the sweep; nothing is lost.", error)
+                log.warning("Redis %s Folds wait for the sweep; nothing is lost.", error)
             self._failing = True
 
 
