@@ -9,6 +9,7 @@ import time
 from contextlib import chdir
 
 from tests.faults.cluster import SAFEGUARDS, WORKER
+from tests.faults.faults import NAMES
 from tests.faults.run import Plan, run
 
 _SHOWN = 20
@@ -27,6 +28,9 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=getattr(Plan, name), help=f"{about} (%(default)s)")
     parser.add_argument(
         "--without", choices=SAFEGUARDS, help="take a safeguard out; the run should then fail"
+    )
+    parser.add_argument(
+        "--kinds", nargs="+", choices=NAMES, default=NAMES, metavar="FAULT", help="only these"
     )
     plan = Plan(**vars(parser.parse_args()))
     if plan.workers < 2 or min(plan.rate, plan.patience) < 1:

@@ -1,6 +1,8 @@
 """The servers and workers of one run, on loopback, with or without a safeguard taken out."""
 
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,10 +11,11 @@ import psycopg
 
 from tests.support import ROOT, eventually
 from tests.support.forkserver import ForkedWorker, ForkServer
-from tests.support.servers import Postgres, Redis
+from tests.support.servers import Postgres, Redis, Sentinel
+from tests.support.standby import Standby
 from turnfold.migrations import migrate
-from turnfold.stack import scratch_folder
-from turnfold.stack.process import StackError
+from turnfold.stack import free_port, scratch_folder
+from turnfold.stack.process import HOST, StackError
 
 SAFEGUARDS = ("lease", "sweep")
 WORKER = {
@@ -36,15 +39,33 @@ END $$;
 CREATE TRIGGER note_summary AFTER INSERT ON turnfold.summaries
 FOR EACH ROW EXECUTE FUNCTION public.note_summary();
 """
+_END_SESSIONS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
+"""
 _LEASE_CHECK = "c.lease IS DISTINCT FROM held_lease"
 
 
 class Cluster:
-    def __init__(self, postgres, redis):
-        self.postgres, self.redis, self.workers = postgres, redis, []
+    """Clients find Redis through Sentinel, and Postgres on whichever of two ports has the primary."""
+
+    def __init__(self, stack, folder):
+        self._stack, self._folder, self._numbers = stack, folder, itertools.count(1)
+        # A commit must survive a kill of the server, though not one of the machine.
+        postgres = Postgres(folder / "postgres", durable=False, settings={"synchronous_commit": "on"})
+        self.postgres, self._spare_port = stack.enter_context(postgres), free_port()
+        self.redis = stack.enter_context(Redis(folder / "redis"))
+        self.sentinel = stack.enter_context(Sentinel(folder / "sentinel", self.redis))
+        self.workers = []
+        both = f"{HOST}:{postgres.port},{HOST}:{self._spare_port}"
+        self.database_url = (
+            f"postgresql://turnfold:{postgres.password}@{both}/postgres?target_session_attrs=primary"
+        )
+        self.redis_url = self.sentinel.url
 
     def ask(self, query, parameters=None):
-        with psycopg.connect(self.postgres.url, autocommit=True) as connection:
+        options = "-c default_transaction_read_only=off -c default_transaction_isolation=read\\ committed"
+        with psycopg.connect(self.postgres.url, autocommit=True, options=options) as connection:
             cursor = connection.execute(query, parameters)
             return cursor.fetchall() if cursor.description else []
 
@@ -56,6 +77,31 @@ class Cluster:
                 return self.postgres.start()
 
         eventually(started, message="Postgres did not start again.")
+
+    def set_default(self, name, value):
+        """Only a new session takes it up, so all are ended."""
+        self.ask(f"ALTER DATABASE postgres SET {name} = '{value}'")
+        self.ask(_END_SESSIONS)
+
+    def add_standby(self):
+        """A synchronous one, or a promotion would lose acknowledged turns."""
+        folder = self._folder / f"postgres-{next(self._numbers)}"
+        standby = Standby(folder, self.postgres, synchronous=True, port=self._spare_port)
+        self._stack.enter_context(standby).catch_up()
+        return standby
+
+    def promote(self, standby):
+        self.postgres.kill()
+        standby.promote()
+        shutil.rmtree(self.postgres.folder)
+        self.postgres, self._spare_port = standby, self.postgres.port
+
+    def add_replica(self):
+        replica = self.redis.replica(self._folder / f"redis-{next(self._numbers)}")
+        self._stack.callback(replica.kill)
+        # Or it would take ten seconds to notice the replica.
+        self.sentinel.restart().await_replica()
+        return replica
 
     def verify(self):
         """The product's own check. Gives its output if it finds a fault."""
@@ -72,13 +118,11 @@ def running(model, workers, call_seconds, without=None):
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         stack.callback((forks := ForkServer()).close)
-        # A commit must survive a kill of the server, though not one of the machine.
-        postgres = Postgres(folder / "postgres", durable=False, settings={"synchronous_commit": "on"})
-        cluster = Cluster(stack.enter_context(postgres), stack.enter_context(Redis(folder / "redis")))
-        migrate(postgres.url)
+        cluster = Cluster(stack, folder)
+        migrate(cluster.postgres.url)
         cluster.ask(_AUDIT)
         foreign = {name: None for name in os.environ if name.startswith(("TURNFOLD_", "OPENAI_", "CELERY_"))}
-        urls = {"TURNFOLD_DATABASE_URL": postgres.url, "TURNFOLD_REDIS_URL": cluster.redis.url}
+        urls = {"TURNFOLD_DATABASE_URL": cluster.database_url, "TURNFOLD_REDIS_URL": cluster.redis_url}
         env = {**foreign, **urls, **WORKER, **model.env, "TURNFOLD_CALL_SECONDS": call_seconds}
         if without == "lease":
             [(source,)] = cluster.ask("SELECT pg_get_functiondef('turnfold.finish_fold'::regproc)")

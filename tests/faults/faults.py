@@ -7,6 +7,22 @@ from tests.support import eventually
 from turnfold.storage.broker import Broker
 
 DUE = 22  # turns
+# Long runs of what makes a careless pass over text quadratic.
+_HOSTILE = (
+    "\u0301\u0316",
+    "a",
+    "1.",
+    " \t",
+    "((",
+    "<a ",
+    "a@",
+    "\u200d\U0001f469",
+    "\\",
+    '"',
+    "\u4e00",
+    "-\n",
+)
+_HOSTILE_CHARACTERS = 250_000
 
 
 class Faults:
@@ -81,6 +97,16 @@ class Faults:
         for worker in self.cluster.workers:
             worker.thaw()
 
+    def fail_over_redis(self):
+        """Sentinel promotes a replica. The old primary either dies, or hangs with its sockets open."""
+        cluster = self.cluster
+        replica = cluster.add_replica()
+        self.chance.choice((cluster.redis.kill, cluster.redis.freeze))()
+        cluster.sentinel.await_promotion(replica, self.patience)
+        self._last(0, 1)
+        cluster.redis.kill()
+        cluster.redis = replica
+
     def duplicate_messages(self):
         conversation, held, _ = self._fold_in_flight()
         others = [each.id for each in self.traffic.shared[:10] + self.traffic.edited[:2]]
@@ -107,6 +133,35 @@ class Faults:
             self._last(1, 2.5)
             self.cluster.postgres.thaw()
 
+    def promote_standby(self):
+        standby = self.cluster.add_standby()
+        _, held, _ = self._fold_in_flight()
+        with self.traffic.postgres_fault():
+            self.cluster.promote(standby)
+        held.gate.release()
+
+    def read_only_spell(self):
+        """Sessions that begin during it stay read-only after it."""
+        with self.traffic.postgres_fault():
+            self.cluster.set_default("default_transaction_read_only", "on")
+            self._last(0.5, 1.5)
+            self.cluster.ask("ALTER DATABASE postgres RESET default_transaction_read_only")
+
+    def read_committed(self):
+        self._isolate("read committed")
+
+    def repeatable_read(self):
+        self._isolate("repeatable read")
+
+    def serializable(self):
+        self._isolate("serializable")
+
+    def hostile_text(self):
+        """One huge turn, and a smaller one of every kind. No worker may stall on them."""
+        huge = self.chance.choice((_HOSTILE[0], self.chance.choice(_HOSTILE)))
+        extras = [f"e{huge * (_HOSTILE_CHARACTERS // len(huge))}", *(f"e{run * 1000}" for run in _HOSTILE)]
+        self.traffic.append(self.traffic.ledger.open(Edited, "hostile"), DUE + len(extras), extras)
+
     def provider_outage(self):
         self.model.down = True
         self.new_conversation()
@@ -127,6 +182,13 @@ class Faults:
         conversation = self.traffic.ledger.open(Edited, "staged")
         self.traffic.append(conversation, DUE)
         return conversation
+
+    def _isolate(self, level):
+        """The level stays the default for the faults that follow."""
+        with self.traffic.postgres_fault():
+            self.cluster.set_default("default_transaction_isolation", level)
+            self._last(0.1, 0.2)  # for the old sessions to end
+        self.redact_in_flight()
 
     def _last(self, shortest, longest):
         time.sleep(self.chance.uniform(shortest, longest))
@@ -165,10 +227,17 @@ NAMES = (
     "kill_redis",
     "freeze_redis",
     "flush_redis",
+    "fail_over_redis",
     "duplicate_messages",
     "restart_postgres",
     "kill_postgres",
     "freeze_postgres",
+    "promote_standby",
+    "read_only_spell",
+    "read_committed",
+    "repeatable_read",
+    "serializable",
+    "hostile_text",
     "provider_outage",
     "delete_in_flight",
     "rewind_in_flight",

@@ -10,6 +10,7 @@ from tests.faults.ledger import DIGEST, MARKER, NO_TURNS, extend_digest
 from tests.support.model import Gate, Reply
 
 _SECTION = re.compile(r"^\[@\d+ ([^\]\n]+)\]\n(.*?)(?=^\[@\d+ )", re.MULTILINE | re.DOTALL)
+_QUOTE = 200  # characters
 _LARGE_PROMPT = 3000  # tokens; no real window overflows on less
 
 
@@ -133,10 +134,11 @@ def _summarize(request):
     for label, text in _SECTION.findall(request.text):
         if label == "previous summary" and (previous := DIGEST.search(text)):
             digest, count = previous[1], int(previous[2])
-        elif label.startswith("turn "):
+        # A turn that comes in parts counts with its first, which holds its marker.
+        elif label.startswith("turn ") and ", continued" not in label:
             digest, count = extend_digest(digest, int(label[5:].partition(",")[0]), text), count + 1
             if marker := MARKER.search(text):
                 number = int(marker[1])
                 if label.endswith("user"):
-                    facts = [{"quote": text.strip(), "kind": "other", "replaces": None}]
+                    facts = [{"quote": text.strip()[:_QUOTE], "kind": "other", "replaces": None}]
     return number, f"Digest {digest} stands for {count} turns, in reply {request.number}.", facts

@@ -31,7 +31,7 @@ _LARGE_BATCH = 130
 class Plan:
     seed: int = 1
     turns: int = 100_000  # at least
-    faults: int = 210
+    faults: int = 10 * len(NAMES)
     rate: float = 300  # turns a second
     conversations: int = 200
     workers: int = 3
@@ -57,9 +57,9 @@ def run(plan, progress=lambda line: None):
     result = Result(ledger.problems)
     with ScriptedModel() as server, running(server, plan.workers, plan.call_seconds, plan.without) as cluster:
         model = DigestModel(server, ledger)
-        urls = cluster.postgres.url, cluster.redis.url
+        urls = cluster.database_url, cluster.redis_url
         traffic = Traffic(ledger, *urls, seed=plan.seed, conversations=plan.conversations, rate=plan.rate)
-        with closing(traffic), closing(Sql(cluster.postgres.url)) as sql:
+        with closing(traffic), closing(Sql(cluster.database_url)) as sql:
             _Run(plan, cluster, traffic, model, sql, result).play(progress)
         stored = checker.read_tables(cluster.ask)
         result.problems += checker.check(ledger, stored)

@@ -28,7 +28,11 @@ class Sql:
     def __call__(self, query, parameters=None):
         if self._connection is None or self._connection.closed:
             self._connection = psycopg.connect(self._url, autocommit=True, connect_timeout=10)
-        cursor = self._connection.execute(query, parameters)
+        try:
+            cursor = self._connection.execute(query, parameters)
+        except psycopg.errors.ReadOnlySqlTransaction as error:
+            self._connection.close()
+            raise psycopg.OperationalError(str(error)) from error
         return cursor.fetchall() if cursor.description else []
 
     def close(self):
@@ -78,9 +82,11 @@ class Traffic:
         finally:
             self._postgres_changes += 1
 
-    def append(self, conversation, size):
-        """This and the next three are for a conversation with one writer."""
+    def append(self, conversation, size, extras=()):
+        """This and the next three are for a conversation with one writer. `extras` end the first turns."""
         batch, before = self._batch(conversation, size), conversation.versions[-1]
+        for message, extra in zip(batch, extras, strict=False):
+            message["content"] += f" {extra}"
         key = self.ledger.marker(conversation)
         after = before + tuple(map(spelled, batch))
         last = self._change(conversation, after, lambda: self.client.append(conversation.id, batch, key=key))
