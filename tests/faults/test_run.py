@@ -4,7 +4,9 @@ from tests.faults.faults import NAMES
 from tests.faults.model import FAILURES
 from tests.faults.run import Plan, run
 
-SHORT = Plan(turns=2000, faults=len(NAMES), rate=150, conversations=20, failure_seconds=0.3)
+# The first is the slowest, and has a test of its own. The second is what the run starts with.
+KINDS = tuple(name for name in NAMES if name not in ("fail_over_redis", "read_committed"))
+SHORT = Plan(turns=2000, kinds=KINDS, faults=len(KINDS), rate=150, conversations=20, failure_seconds=0.3)
 FEW = replace(SHORT, turns=0, rate=50, failures=(), call_seconds=120)
 
 
@@ -15,7 +17,7 @@ def subjects(result):
 def test_nothing_is_lost_under_every_fault_and_model_failure():
     result = run(SHORT)
     assert result.problems == []
-    assert set(result.faults) == set(NAMES)
+    assert set(result.faults) == set(KINDS)
     assert set(result.failures) >= set(FAILURES)
     assert result.counts["turns"] >= SHORT.turns
     assert min(result.counts["contexts checked"], result.counts["summaries stored"]) >= 50
