@@ -7,9 +7,12 @@ say so in Postgres beforehand. A lease that lapses then names the cause. Model c
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from turnfold.errors import StorageUnavailable
+from turnfold.storage import stalls
+from turnfold.storage.database import Database
+from turnfold.storage.folds import Lease
 
 
 class Floor:
@@ -39,28 +42,26 @@ class Floor:
 
 
 class Place:
-    """One fold's place on the floor. With `mark`, which records that in Postgres, it computes alone."""
+    """One fold's place on the floor."""
 
-    def __init__(self, floor: Floor, mark: Callable[[bool], None] | None) -> None:
-        self._floor, self._mark = floor, mark
+    def __init__(self, floor: Floor, database: Database, lease: Lease) -> None:
+        self._floor, self._database, self._lease = floor, database, lease
+        self._alone = lease.follows_lapse or lease.stalls > 0
         self._lock = threading.Lock()  # a step may call the model from several threads, or outlive its fold
         self._calls = 0
-        self._entered = self._ended = False
+        self._entered = self._marked = self._closed = False
 
-    def __enter__(self) -> "Place":
-        self._enter()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._ended = True
-            self._leave()
+    def take(self) -> None:
+        self._floor.enter(self._alone)
+        self._entered = True
+        if self._alone:
+            # Without the mark nobody is blamed, which is better than losing a paid reply.
+            with contextlib.suppress(StorageUnavailable):
+                self._marked = self._database.run(stalls.mark_alone(self._lease))
 
     @contextlib.contextmanager
     def given_up(self) -> Iterator[None]:
         with self._lock:
-            if self._mark and self._entered:
-                self._mark(False)
             self._leave()
             self._calls += 1
         try:
@@ -68,22 +69,21 @@ class Place:
         finally:
             with self._lock:
                 self._calls -= 1
-                if not (self._calls or self._ended):
-                    self._enter()
+                if not (self._calls or self._closed):
+                    self.take()
 
-    def _enter(self) -> None:
-        self._floor.enter(alone=self._mark is not None)
-        self._entered = True
-        try:
-            if self._mark:
-                # Without the mark nobody is blamed, which is better than losing a paid reply.
-                with contextlib.suppress(StorageUnavailable):
-                    self._mark(True)
-        except BaseException:
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(StorageUnavailable):
+            self._closed = True
             self._leave()
-            raise
 
     def _leave(self) -> None:
-        if self._entered:
-            self._entered = False
-            self._floor.leave(alone=self._mark is not None)
+        if not self._entered:
+            return
+        try:
+            # First, since the next fold to enter may never let this thread run again.
+            if self._marked:
+                self._database.run(stalls.unmark(self._lease))
+        finally:
+            self._entered = self._marked = False
+            self._floor.leave(self._alone)

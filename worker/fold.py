@@ -117,6 +117,7 @@ class _Fold:
             "seconds": time.monotonic() - self.started,
             "worker": self.runtime.name,
         }
+        self.runtime.leases.done_computing(self.lease)
         # A paid reply is worth waiting out a restart of Postgres. The write is conditional, so it may repeat.
         deadline = time.monotonic() + self.settings.lease_seconds
         while True:

@@ -45,6 +45,7 @@ class Leases:
         self._seconds, self._parked_seconds = settings.lease_seconds, settings.parked_seconds
         self._progress, self._floor = progress, Floor()
         self._held: dict[UUID, Lease] = {}
+        self._places: dict[UUID, Place] = {}
 
     def __len__(self) -> int:
         return len(self._held)
@@ -66,6 +67,10 @@ class Leases:
         finally:
             del self._held[lease.token]
 
+    def done_computing(self, lease: Lease) -> None:
+        """Storing may wait long for a row or for Postgres, and no other fold should wait with it."""
+        self._places[lease.token].close()
+
     def renew(self) -> None:
         if held := list(self._held.values()):
             self._upkeep.run(folds.renew(held, self._seconds))
@@ -77,17 +82,16 @@ class Leases:
 
     @contextlib.contextmanager
     def _observed(self, lease: Lease) -> Iterator[None]:
-        def mark(alone: bool) -> None:
-            self._database.run(stalls.mark_alone(lease, alone))
-
-        with Place(self._floor, mark if lease.follows_lapse or lease.stalls else None) as place:
-            observer = _FoldObserver(lease.conversation_id, self._progress, place)
-            before = guard.observer.set(observer)
-            try:
-                with observer.running():
-                    yield
-            finally:
-                guard.observer.reset(before)
+        place = self._places[lease.token] = Place(self._floor, self._database, lease)
+        observer = _FoldObserver(lease.conversation_id, self._progress, place)
+        before = guard.observer.set(observer)
+        try:
+            place.take()
+            with observer.running():
+                yield
+        finally:
+            guard.observer.reset(before)
+            self._places.pop(lease.token).close()
 
     def _park(self, lease: Lease) -> None:
         retry = Retry(self._parked_seconds, "stalled", _STALLED, failed=True, parked=True)

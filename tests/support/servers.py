@@ -1,8 +1,8 @@
 """The stack's processes, with what only tests and benchmarks do to them."""
 
-import contextlib
 import signal
 import subprocess
+from contextlib import suppress
 
 import redis
 
@@ -101,7 +101,7 @@ class Sentinel(Redis):
         return self._popen([redis_program(), config, "--sentinel"], {"LC_ALL": "C"})
 
     def _ready(self):
-        with contextlib.suppress(redis.RedisError):
+        with suppress(redis.RedisError):
             return self.ask("PING")
 
 

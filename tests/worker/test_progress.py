@@ -1,20 +1,23 @@
+import runpy
 import time
 
+import psycopg
 import pytest
 
 from tests.support import eventually
 from tests.support.model import Gate, Reply
 from turnfold import Policy
 from turnfold.errors import WaitTimeout
-from turnfold.plugins import load_plugins
+from turnfold.policy import registry
 
 PLUGIN = "tests.support.unruly_steps"
 IMPATIENT = {"TURNFOLD_PLUGINS": PLUGIN, "TURNFOLD_STALL_SECONDS": 1, "TURNFOLD_LEASE_SECONDS": 60}
 
 
 @pytest.fixture
-def use_step(tf):
-    load_plugins(PLUGIN)
+def use_step(tf, monkeypatch):
+    monkeypatch.setattr(registry, "STEPS", dict(registry.STEPS))
+    runpy.run_module(PLUGIN)
     return lambda step: tf.set_policy(Policy("unruly", steps=[step]))
 
 
@@ -89,6 +92,23 @@ def test_a_conversation_whose_workers_are_killed_while_it_waits_for_the_model_is
     start_worker()
     tf.wait("chat")
     assert sql("SELECT stalls FROM turnfold.conversations") == [(None,)]
+
+
+def test_a_fold_after_a_lapse_holds_up_no_other_while_it_waits_for_its_row(
+    tf, chat, model, start_worker, sql, database_url
+):
+    gate = model.hold()
+    tf.append("held", chat("tea"))
+    sql("UPDATE turnfold.conversations SET lease = gen_random_uuid(), lease_until = now()")
+    start_worker(TURNFOLD_LEASE_SECONDS=60)
+    gate.wait()
+    with psycopg.connect(database_url) as transaction:
+        transaction.execute("SELECT FROM turnfold.conversations FOR UPDATE")
+        gate.release()
+        eventually(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        tf.append("other", chat("tea"))
+        tf.wait("other")
+    tf.wait("held")
 
 
 def test_a_bug_is_logged_with_its_frames_and_without_its_values(use_step, tf, chat, model, start_worker):

@@ -11,15 +11,15 @@ NO_MONITORING = (
 )
 # Each is looked for in the error's type and words, in this order.
 _CAUSES = {
-    r"MasterNotFound": (
-        "has no master that a sentinel names. "
-        "Check the sentinels, and master_name and sentinel_password in TURNFOLD_REDIS_URL."
-    ),
     r"certificate verify failed": (
         "has a certificate that is not trusted, or is for another host. "
         "Check the host in TURNFOLD_REDIS_URL, or add ?ssl_ca_certs=FILE."
     ),
     r"\[SSL|handshake": "failed the TLS handshake. Check the scheme and port in TURNFOLD_REDIS_URL.",
+    r"MasterNotFound": (
+        "has no master that a sentinel names. "
+        "Check the sentinels, and master_name and sentinel_password in TURNFOLD_REDIS_URL."
+    ),
     r"^Authentication|WRONGPASS": "refused the password. Check the one in TURNFOLD_REDIS_URL.",
     r"^NoPermission": NO_PERMISSION,
     r"^(Cluster|Moved|Ask)|CROSSSLOT|CLUSTERDOWN|MOVED|cluster mode": (

@@ -3,14 +3,24 @@
 from turnfold.storage.folds import Lease
 from turnfold.storage.statement import Program, Statement
 
-_MARK = "UPDATE turnfold.conversations SET alone = %s WHERE id = %s AND lease = %s"
+# Every other fold of the worker waits meanwhile, so a row that an open transaction holds goes unmarked.
+_MARK = """
+UPDATE turnfold.conversations SET alone = true
+WHERE id = (SELECT id FROM turnfold.conversations WHERE id = %s AND lease = %s FOR NO KEY UPDATE SKIP LOCKED)
+RETURNING id
+"""
+_UNMARK = "UPDATE turnfold.conversations SET alone = false WHERE id = %s AND lease = %s"
 _BLAME = "UPDATE turnfold.conversations SET stalls = least(coalesce(stalls, 0) + 1, 2) WHERE id = %s"
 _ALLOW_ONE = "UPDATE turnfold.conversations SET stalls = 1 WHERE id = %s AND lease = %s"
 
 
-def mark_alone(lease: Lease, alone: bool) -> Program[None]:
-    """If the lease lapses under this mark, `claim` blames the conversation."""
-    yield Statement(_MARK, (alone, lease.conversation_id, lease.token))
+def mark_alone(lease: Lease) -> Program[bool]:
+    """If the lease lapses under this mark, `claim` blames the conversation. Returns whether it was set."""
+    return bool((yield Statement(_MARK, (lease.conversation_id, lease.token))))
+
+
+def unmark(lease: Lease) -> Program[None]:
+    yield Statement(_UNMARK, (lease.conversation_id, lease.token))
 
 
 def blame(conversation_id: str) -> Program[None]:
