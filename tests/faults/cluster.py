@@ -39,10 +39,6 @@ END $$;
 CREATE TRIGGER note_summary AFTER INSERT ON turnfold.summaries
 FOR EACH ROW EXECUTE FUNCTION public.note_summary();
 """
-_END_SESSIONS = """
-SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()
-"""
 _LEASE_CHECK = "c.lease IS DISTINCT FROM held_lease"
 
 
@@ -59,13 +55,12 @@ class Cluster:
         self.workers = []
         both = f"{HOST}:{postgres.port},{HOST}:{self._spare_port}"
         self.database_url = (
-            f"postgresql://turnfold:{postgres.password}@{both}/postgres?target_session_attrs=primary"
+            f"postgresql://turnfold:{postgres.password}@{both}/run?target_session_attrs=primary"
         )
         self.redis_url = self.sentinel.url
 
-    def ask(self, query, parameters=None):
-        options = "-c default_transaction_read_only=off -c default_transaction_isolation=read\\ committed"
-        with psycopg.connect(self.postgres.url, autocommit=True, options=options) as connection:
+    def ask(self, query, parameters=None, database="run"):
+        with psycopg.connect(self.postgres.url_of(database), autocommit=True) as connection:
             cursor = connection.execute(query, parameters)
             return cursor.fetchall() if cursor.description else []
 
@@ -79,9 +74,12 @@ class Cluster:
         eventually(started, message="Postgres did not start again.")
 
     def set_default(self, name, value):
-        """Only a new session takes it up, so all are ended."""
-        self.ask(f"ALTER DATABASE postgres SET {name} = '{value}'")
-        self.ask(_END_SESSIONS)
+        """For new sessions of the run's database. It is set from another, which stays writable."""
+        self.ask(f"ALTER DATABASE run SET {name} = '{value}'", database="postgres")
+
+    def end_sessions(self):
+        query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'run'"
+        self.ask(query, database="postgres")
 
     def add_standby(self):
         """A synchronous one, or a promotion would lose acknowledged turns."""
@@ -119,7 +117,8 @@ def running(model, workers, call_seconds, without=None):
         folder = stack.enter_context(scratch_folder())
         stack.callback((forks := ForkServer()).close)
         cluster = Cluster(stack, folder)
-        migrate(cluster.postgres.url)
+        cluster.ask("CREATE DATABASE run", database="postgres")
+        migrate(cluster.database_url)
         cluster.ask(_AUDIT)
         foreign = {name: None for name in os.environ if name.startswith(("TURNFOLD_", "OPENAI_", "CELERY_"))}
         urls = {"TURNFOLD_DATABASE_URL": cluster.database_url, "TURNFOLD_REDIS_URL": cluster.redis_url}

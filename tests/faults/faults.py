@@ -144,8 +144,9 @@ class Faults:
         """Sessions that begin during it stay read-only after it."""
         with self.traffic.postgres_fault():
             self.cluster.set_default("default_transaction_read_only", "on")
+            self.cluster.end_sessions()
             self._last(0.5, 1.5)
-            self.cluster.ask("ALTER DATABASE postgres RESET default_transaction_read_only")
+            self.cluster.set_default("default_transaction_read_only", "off")
 
     def read_committed(self):
         self._isolate("read committed")
@@ -187,6 +188,7 @@ class Faults:
         """The level stays the default for the faults that follow."""
         with self.traffic.postgres_fault():
             self.cluster.set_default("default_transaction_isolation", level)
+            self.cluster.end_sessions()
             self._last(0.1, 0.2)  # for the old sessions to end
         self.redact_in_flight()
 
