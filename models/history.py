@@ -57,6 +57,7 @@ conversations = sa.Table(
     required("updated_at", Time, "now()"),  # the last append
     sa.Column("changed_through", sa.Integer),  # replies up to here may predate the last fold or redaction
     sa.Column("redactions", sa.Integer),
+    sa.Column("large_through", sa.Integer),  # later turns are too small for a read to weigh; unset if unknown
     sa.Column("analyzer", sa.Text),  # that wrote the index; unset if unknown or mixed
     sa.Column("reindex_from", sa.Integer),  # the index is still to be replaced from this turn on
     sa.Column("stalls", sa.SmallInteger),  # workers that it has stalled; at 2 it is parked

@@ -8,7 +8,15 @@ revision = "0003"
 down_revision = "0002"
 
 _COLUMNS = {
-    "conversations": ("changed_through", "redactions", "analyzer", "reindex_from", "stalls", "alone"),
+    "conversations": (
+        "changed_through",
+        "redactions",
+        "large_through",
+        "analyzer",
+        "reindex_from",
+        "stalls",
+        "alone",
+    ),
     "policies": ("additions",),
     "summaries": ("format", "reader", "state_items"),
     "turns": ("request",),

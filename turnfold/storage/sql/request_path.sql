@@ -94,6 +94,8 @@ BEGIN
     UPDATE turnfold.conversations SET
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
         running_tokens = c.running_tokens, updated_at = stamp,
+        large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
+            ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
         sweep_at = CASE WHEN became_due THEN stamp ELSE sweep_at END
     WHERE id = conversation;
@@ -134,11 +136,7 @@ BEGIN
         SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, c.changed_through, p.read_turns,
             greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
             coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts, s.changes,
-            (
-                SELECT sum(pg_column_size(t.message)) FROM turnfold.turns t WHERE t.conversation_id = conversation
-                    AND t.seq > greatest(s.start_after, c.last_seq - p.read_turns)
-            ) AS stored_bytes,
-            CASE WHEN fits AND max_tokens IS NULL THEN p.definition END AS definition,
+            coalesce(c.large_through, c.last_seq) AS large_through, p.definition,
             json_build_object(
                 'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
                 'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
@@ -168,8 +166,7 @@ BEGIN
         wanted := wanted || h.anchor || CASE WHEN h.last_user_seq <= h.start_after THEN h.last_user_seq END;
     END IF;
     newest_from := h.start_after + 1;
-    -- Postgres compresses nothing to less than a 256th, so most reads need no closer look.
-    IF h.stored_bytes > free_bytes / 256 THEN
+    IF h.large_through > h.start_after THEN
         -- What a fold has cleared or shortened is read, and weighed, as the fold left it.
         SELECT array_agg(parts[1]::integer), array_agg(parts[3]::integer), array_agg(parts[4])
         INTO trimmed_seqs, trimmed_saved, trimmed_bodies
@@ -178,7 +175,7 @@ BEGIN
         within_bytes_from := turnfold.newest_within(
             conversation, greatest(h.start_after, h.last_seq - h.read_turns), free_bytes, most_bytes,
             -- Twice the budget, since the reader may count with another tokenizer.
-            2 * coalesce(max_tokens, (turnfold.inspect(h.definition::text) ->> 'max_tokens')::numeric),
+            2 * coalesce(max_tokens, CASE WHEN fits THEN (turnfold.inspect(h.definition::text) ->> 'max_tokens')::numeric END),
             trimmed_seqs, trimmed_saved, trimmed_bodies
         );
     END IF;
