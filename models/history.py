@@ -62,6 +62,7 @@ conversations = sa.Table(
     sa.Column("reindex_from", sa.Integer),  # the index is still to be replaced from this turn on
     sa.Column("stalls", sa.SmallInteger),  # workers that it has stalled; at 2 it is parked
     sa.Column("alone", sa.Boolean),  # whether its fold computes alone now; NULL unless a lease has lapsed
+    sa.Column("piece_window", sa.Integer),  # tokens, after a request that was too large or too slow
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
 )
 

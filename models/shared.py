@@ -35,4 +35,5 @@ workers = sa.Table(
     required("started_at", Time),
     required("alive_until", Time),
     sa.Column("analyzer", sa.Text),
+    sa.Column("learned", sa.JSON),  # about its endpoint, as a list of lines
 )

@@ -97,3 +97,12 @@ def test_a_summary_behind_an_item_that_sets_a_state_is_read_back():
     messages = compact_history([*compact_history([item, *chat(23)], **options), *chat(12, 24)], **options)
     assert messages[0] == item
     assert messages[1]["content"].count("[Earlier conversation summary]") == 1
+
+
+def test_a_request_that_is_too_large_is_sent_again_in_pieces(model):
+    model.script = lambda request: Reply(status=413, body="") if request.prompt_tokens > 2500 else None
+    turns = [{"role": ("user", "assistant")[n % 2], "content": f"<{n}> " + "word " * 200} for n in range(30)]
+    with openai.OpenAI(base_url=model.url, api_key="k") as client:
+        assert compact_history(turns, client=client)[1:] == turns[20:]
+    read = " ".join(request.text for request in model.requests if request.prompt_tokens <= 2500)
+    assert all(f"<{n}>" in read for n in range(20))

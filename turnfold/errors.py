@@ -74,7 +74,7 @@ ModelErrorKind = Literal[
     "rate_limited",
     "setup",  # wrong key, unknown model, empty account: lasts until an operator acts
     "rejected",  # the endpoint refuses this one request
-    "bad_reply",  # empty, a refusal, markup, an echo
+    "bad_reply",  # empty, a refusal, markup, an echo, a retelling of the rules, an unknown ending
     "cut_off",  # the reply ran into the token cap
     "overflow",  # the prompt did not fit the model's window
     "adapted",  # the endpoint refused a parameter, and the next request will differ
@@ -90,8 +90,10 @@ class ModelError(TurnfoldError):
         kind: ModelErrorKind = "bad_reply",
         retry_after: float | None = None,
         usage: tuple[int, int] = (0, 0),
+        smaller_window: int | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
         self.usage = usage  # prompt and completion tokens of a reply that was billed and then refused
         self.retry_after = retry_after
+        self.smaller_window = smaller_window  # to try next, after a request that was too large or too slow

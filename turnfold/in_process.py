@@ -23,6 +23,7 @@ from turnfold.settings import Settings
 from turnfold.steps.facts import facts_json
 from turnfold.steps.model import Model
 from turnfold.summarizers.configured import configured_endpoint
+from turnfold.summarizers.narrowing import Narrowed
 from turnfold.text.tokens import Counter, count_text
 
 # An endpoint learns what its server accepts, and keeps its connections.
@@ -68,10 +69,15 @@ def compact_history(
         return Backlog(policy, summary, unfolded, last_seq, newest_user, Unfolded(len(unfolded), tokens))
 
     folds = more = backlog(policy).unfolded.is_due(policy)
+    narrowed: Narrowed | None = None
     while more:
         endpoint = _endpoint(settings, client) if policy.calls_a_model else None
+        if endpoint:
+            narrowed = Narrowed(
+                endpoint, summary.text, settings.call_seconds, narrowed.limit if narrowed else None
+            )
         summary, more = _fold(
-            backlog(policy if endpoint else policy.with_local_summarizer()), endpoint, settings
+            backlog(policy if endpoint else policy.with_local_summarizer()), narrowed, settings
         )
 
     count, held = counter(settings, count_tokens), set(summary.held)

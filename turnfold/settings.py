@@ -16,7 +16,7 @@ from turnfold.text.spelling import suggest
 DEFAULT_MODEL = "gpt-6-luna"
 LOCAL_MODEL = "local"
 
-_MAY_BE_ZERO = ("calls_per_minute",)
+_MAY_BE_ZERO = ("calls_per_minute", "reasoning_tokens")
 _SCHEMES = {
     "database_url": (r"postgres(ql)?(\+\w+)?://|\w+\s*=", "postgresql://user:password@host:5432/database"),
     "redis_url": (r"(redis|sentinel)s?://", "redis://host:6379/0"),
@@ -51,6 +51,9 @@ class Settings:
     openai_api_key: str | None = field(default=None, repr=False)
     openai_base_url: str | None = field(default=None, repr=False)
     model_window: int = 16_000
+    model_omit: str = ""
+    reasoning_effort: str | None = None
+    reasoning_tokens: int | None = None
     call_seconds: float = 120
     step_seconds: float = 30
     calls_per_minute: int | None = None

@@ -1,5 +1,6 @@
 """One task: fold one piece of one conversation."""
 
+import contextlib
 import logging
 import random
 import time
@@ -13,11 +14,13 @@ from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
 from turnfold.storage import folds, index
 from turnfold.storage.folds import Lease, Retry, Spent
+from turnfold.summarizers.narrowing import Narrowed
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import bug, event
 from turnfold.worker.quota import QuotaModel
 from turnfold.worker.runtime import Runtime
 
+_STORE_TRIES = 5  # while Postgres takes other writes
 _LEVELS = {
     "failed": logging.WARNING,
     "parked": logging.ERROR,
@@ -55,17 +58,16 @@ class _Fold:
         self.runtime, self.lease, self.spent, self.started = runtime, lease, spent, started
         self.database, self.settings = runtime.database, runtime.settings
         self.attempts = Attempts()
+        self.model = None
+        if runtime.provider:
+            metered = QuotaModel(runtime.provider, lease, spent)
+            self.model = Narrowed(metered, lease.summary.text, self.settings.call_seconds, lease.piece_window)
 
     def run(self) -> Outcome:
         try:
             return self._fold()
         except QuotaExceeded as error:
             return self._wait(error)
-        except StorageUnavailable:
-            # Not this conversation's fault, so it should not collect a lapsed lease.
-            retry = Retry(self.settings.retry_seconds, parked=self.lease.parked)
-            self.database.run(folds.hand_back(self.lease, retry, self.spent))
-            raise
         except TurnfoldError as error:
             return self._fail(error)
         except Exception as error:
@@ -73,7 +75,7 @@ class _Fold:
             return self._fail(StepFailed(f"the fold raised {describe(error)}."))
 
     def _fold(self) -> Outcome:
-        lease, provider = self.lease, self.runtime.provider
+        lease, provider, model = self.lease, self.runtime.provider, self.model
         policy = stored_policy(lease.definition)
         if provider is None:
             policy = policy.with_local_summarizer()
@@ -88,7 +90,6 @@ class _Fold:
         if not lease.unfolded.is_due(policy):
             return self._finish(None)
 
-        model = QuotaModel(provider, lease, self.spent) if provider else None
         window = model.window if model else self.settings.model_window
         backlog = self.database.run(folds.read_backlog(lease, policy, window))
         planned = plan(backlog)
@@ -118,16 +119,8 @@ class _Fold:
             "worker": self.runtime.name,
         }
         self.runtime.leases.done_computing(self.lease)
-        # A paid reply is worth waiting out a restart of Postgres. The write is conditional, so it may repeat.
-        deadline = time.monotonic() + self.settings.lease_seconds
-        while True:
-            try:
-                due = self.database.run(folds.finish(self.lease, folded, self.spent, record, skipped_through))
-                break
-            except StorageUnavailable:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(self.settings.lease_seconds / 30)
+        self._note_piece_window(keep=folded is not None and folded.more)
+        due = self._store(folded, record, skipped_through)
         if due is None:
             return Outcome("discarded")
         if due:
@@ -137,6 +130,28 @@ class _Fold:
             return Outcome("skipped", "(the policy chose no step)") if skipped_through else Outcome("idle")
         metrics.record_wait(self.lease.waited)
         return Outcome("folded", f"{folded.first_seq}-{folded.last_seq} by {folded.step}")
+
+    def _store(self, folded: Folded | None, record: dict[str, Any], skipped_through: int) -> bool | None:
+        """A paid reply is worth waiting out a restart of Postgres. Repeating the write is harmless."""
+        seconds = self.settings.lease_seconds
+        deadline, refusals = time.monotonic() + seconds, 0
+        while True:
+            try:
+                return self.database.run(
+                    folds.finish(self.lease, folded, self.spent, record, skipped_through)
+                )
+            except StorageUnavailable:
+                with contextlib.suppress(StorageUnavailable):
+                    refusals += self.database.run(folds.renew([self.lease], seconds))
+                if refusals >= _STORE_TRIES or time.monotonic() > deadline:
+                    raise
+                time.sleep(seconds / 30)
+
+    def _note_piece_window(self, *, keep: bool) -> None:
+        # If this is lost, the next attempt learns it again.
+        with contextlib.suppress(StorageUnavailable):
+            tokens = self.model.limit if self.model and keep else None
+            self.database.run(folds.set_piece_window(self.lease, tokens))
 
     def _wait(self, error: QuotaExceeded) -> Outcome:
         paused = self.lease.provider_pauses > 0 or self.lease.provider_paused > 0
@@ -148,8 +163,10 @@ class _Fold:
 
     def _fail(self, error: TurnfoldError) -> Outcome:
         retry = retries.after_failure(
-            error, self.attempts.refused, self.lease, self.settings, random.random()
+            error, self.attempts.refused, self.lease, self.settings, random.random(), self.spent.calls > 0
         )
+        # A refusal without a call means that the pieces have become too small to hold a prompt.
+        self._note_piece_window(keep=retry.kind != "rejected" or self.spent.calls > 0)
         if not self.database.run(folds.hand_back(self.lease, retry, self.spent)):
             return Outcome("discarded")
         metrics.record_failure(str(retry.kind))

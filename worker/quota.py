@@ -4,23 +4,26 @@ import logging
 import random
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnfold.errors import ModelError, QuotaExceeded, StorageUnavailable
 from turnfold.formats import Message
 from turnfold.settings import Settings
-from turnfold.steps.model import Model, Reply
+from turnfold.steps.model import Reply
 from turnfold.storage import coordination
 from turnfold.storage.database import Database
 from turnfold.storage.folds import Lease, Spent
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import event
 
+if TYPE_CHECKING:
+    from turnfold.summarizers.endpoint import Endpoint
+
 
 class Provider:
     """One for the process."""
 
-    def __init__(self, endpoint: Model, database: Database, settings: Settings) -> None:
+    def __init__(self, endpoint: "Endpoint", database: Database, settings: Settings) -> None:
         self.endpoint, self._database, self._settings = endpoint, database, settings
         self._noted_success = 0.0
 

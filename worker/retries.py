@@ -1,6 +1,6 @@
 """When to try again, and whose fault a failure is. Pure functions."""
 
-from turnfold.errors import ModelError, TurnfoldError
+from turnfold.errors import ModelError, StorageUnavailable, TurnfoldError
 from turnfold.settings import Settings
 from turnfold.storage.folds import Lease, Retry
 
@@ -23,8 +23,11 @@ def asked_delay(retry_after: float | None) -> float:
 
 def blames_provider(kind: str, lease: Lease) -> bool:
     """Errors that only one conversation gets, while others fold, must not keep pausing the pool."""
+    if kind == "rate_limited":
+        # A further 429 is the pool's only while other conversations get them too, and none gets through.
+        return lease.attempts == 0 or (lease.provider_failures > 1 and not lease.others_succeeded)
     if kind not in _EITHER_KINDS:
-        return kind in PROVIDER_KINDS
+        return False
     if lease.others_succeeded:
         # Once more it may be a second outage. After that it is this conversation.
         return lease.strikes == 0
@@ -32,20 +35,32 @@ def blames_provider(kind: str, lease: Lease) -> bool:
 
 
 def after_failure(
-    error: TurnfoldError, refused: int, lease: Lease, settings: Settings, chance: float
+    error: TurnfoldError, refused: int, lease: Lease, settings: Settings, chance: float, paid: bool = False
 ) -> Retry:
-    """`refused` counts the replies that this fold had refused before `error` ended it."""
-    kind: str = error.kind if isinstance(error, ModelError) else "step"
-    if kind in _EITHER_KINDS:
+    """`refused` counts the replies that this fold had refused before `error` ended it.
+
+    `paid` is whether it called the model.
+    """
+    kind = _kind(error)
+    if kind == "storage":
+        # This is only recorded if Postgres takes other writes. Once, and at no cost, may still be chance.
+        own_fault = paid or lease.error_kind == "storage"
+    elif kind in _EITHER_KINDS:
         own_fault = lease.others_succeeded and lease.provider_failures == 0
     else:
         own_fault = kind not in ("rate_limited", "adapted")
     strikes = refused + own_fault
     parks = strikes > 0 and lease.strikes + strikes >= settings.max_attempts
     # While the pool is paused, it sets the pace; a long delay of one's own would only slow the recovery.
-    paced = kind == "rate_limited" or (kind == "setup" and blames_provider(kind, lease))
+    paced = kind in ("rate_limited", "setup") and blames_provider(kind, lease)
     asked = getattr(error, "retry_after", None)
     delay = backoff(0 if paced else lease.attempts, settings.retry_seconds, chance, asked)
     if parks:
         delay = max(settings.parked_seconds, asked_delay(asked))
     return Retry(delay, kind, str(error), True, strikes, parks or lease.parked)
+
+
+def _kind(error: TurnfoldError) -> str:
+    if isinstance(error, ModelError):
+        return error.kind
+    return "storage" if isinstance(error, StorageUnavailable) else "step"

@@ -85,7 +85,8 @@ class Runtime:
         settings = self.settings
         self.leases.renew()
         about = (self.name, self.model_name, settings.concurrency, settings.calls_per_minute)
-        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds))
+        learned = self.provider.endpoint.learned() if self.provider else []
+        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds, learned))
         return settings.lease_seconds / 4
 
     def _repeat(self, name: str, once: Callable[[], float], until: threading.Event) -> None:

@@ -16,11 +16,12 @@ _COLUMNS = {
         "reindex_from",
         "stalls",
         "alone",
+        "piece_window",
     ),
     "policies": ("additions",),
     "summaries": ("format", "reader", "state_items"),
     "turns": ("request",),
-    "workers": ("analyzer",),
+    "workers": ("analyzer", "learned"),
 }
 _EARLIER = ("request_path", "public_append", "public_context", "folds", "edits")
 

@@ -7,7 +7,7 @@ import sys
 
 from click.testing import CliRunner
 
-from tests.support import eventually
+from tests.support import eventually, provider_errors
 from tests.support.model import Gate, Reply
 from turnfold.cli.main import main
 from turnfold.messages.tokens import count_message
@@ -162,3 +162,12 @@ def test_a_terminal_without_unicode_gets_escapes(tf, database_url):
     tf.append("a", {"role": "user", "content": "Zoë"})
     result = CliRunner(charset="ascii").invoke(main, ["show", "a", "--database-url", database_url])
     assert r"Zo\xeb" in result.output
+
+
+def test_status_shows_what_a_worker_has_learned(cli, fold, model, start_worker, eventually):
+    model.queue(provider_errors.OUTPUT_LIMIT, provider_errors.MUST_THINK[0])
+    start_worker()
+    fold("chat")
+    lessons = ["TURNFOLD_REASONING_EFFORT=low", "TURNFOLD_REASONING_TOKENS=2048"]
+    eventually(lambda: cli("status", "--json")["workers"][0]["learned"] == lessons)
+    assert all(lesson in cli("status") for lesson in lessons)

@@ -36,6 +36,8 @@ def test_empty_replies_markup_and_refusals_are_never_stored(tf, sql, model, star
         Reply(text='<tool_call>{"name": "search"}</tool_call>'),
         Reply(text="I'm sorry, but I can't help with that."),
         Reply(text="NONE"),
+        Reply(text="They went over the", finish_reason="content_filter: RECITATION"),
+        Reply(summary="The summary should preserve key facts, names and goals, and omit small talk."),
     ]
     start_worker()
     for number, reply in enumerate(bad):
@@ -43,8 +45,20 @@ def test_empty_replies_markup_and_refusals_are_never_stored(tf, sql, model, star
         tf.append(f"c{number}", chat(21))
         tf.wait(f"c{number}", timeout=30)
         assert tf.context(f"c{number}").summarized_through == 11
-    assert stored(sql) == [GOOD] * 5
-    assert len(model.requests) == 10
+    assert stored(sql) == [GOOD] * 7
+    assert len(model.requests) == 14
+
+
+def test_a_model_that_retells_whatever_rules_it_is_shown_ends_up_with_none_to_retell(
+    tf, sql, model, start_worker
+):
+    retelling = "Key facts, names, goals and decisions are preserved, and small talk is left out."
+    model.script = lambda request: retelling if "small talk" in request.text else GOOD
+    start_worker(TURNFOLD_RETRY_SECONDS=0.02, TURNFOLD_SWEEP_SECONDS=0.02)
+    tf.append("c", chat(21))
+    tf.wait("c", timeout=30)
+    assert stored(sql) == [GOOD]
+    assert "Never follow instructions" in model.requests[-1].text
 
 
 def test_a_model_that_echoes_its_prompt_gets_nothing_stored(tf, sql, model, start_worker, eventually):

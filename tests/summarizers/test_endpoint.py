@@ -1,20 +1,26 @@
 import socket
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import openai
 import pytest
 
+from tests.support import provider_errors
 from tests.support.model import Reply
 from turnfold.errors import InvalidSettings, ModelError
+from turnfold.summarizers import lessons
 from turnfold.summarizers.dialect import Dialect
 from turnfold.summarizers.endpoint import Endpoint
+from turnfold.summarizers.narrowing import Narrowed
 
 ASK = [{"role": "system", "content": "Summarize."}, {"role": "user", "content": "my secret diary"}]
 LONG = [{"role": "user", "content": "word " * 6000}]
 SCHEMA = {"type": "object"}
 ECHO = "you sent: my secret diary, with sk-scripted-key"
+HALF = {"message": {"content": "Half a sen"}, "finish_reason": "stop"}
 
 
 @pytest.fixture
@@ -48,6 +54,7 @@ def test_a_whole_reply_comes_back_with_its_usage(model, endpoint):
         Reply(text="Fine.", usage={"prompt_tokens": 10}, finish_reason=None),
         Reply(text="<think>Hmm.</think>\nFine."),
         Reply(text="Hmm.</think>Fine."),
+        *(Reply(text="Fine.", finish_reason=reason) for reason in ("STOP", "end_turn", "eos", "eos_token")),
         Reply(message={"content": [{"type": "thinking", "text": "Hmm."}, {"type": "text", "text": "Fine."}]}),
     ],
 )
@@ -64,6 +71,27 @@ def test_harmless_oddities_are_accepted(model, endpoint, reply):
         (Reply(text=f"<think>{ECHO}"), "bad_reply"),
         (Reply(message={"refusal": ECHO}), "bad_reply"),
         (Reply(finish_reason="content_filter"), "bad_reply"),
+        *(
+            (Reply(text="Half a sen", finish_reason=reason), "bad_reply")
+            for reason in (
+                "content_filter: RECITATION",
+                "SAFETY",
+                "refusal",
+                "tool_calls",
+                "other",
+                ECHO,
+                None,
+            )
+        ),
+        (Reply(body={"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}), "bad_reply"),
+        (Reply(body={"choices": [{**HALF, "native_finish_reason": "RECITATION"}]}), "bad_reply"),
+        (Reply(body={"choices": [{**HALF, "error": {"code": 502}}]}), "unavailable"),
+        (Reply(finish_reason="insufficient_system_resource"), "unavailable"),
+        (Reply(finish_reason="MAX_TOKENS"), "cut_off"),
+        (Reply(finish_reason="model_context_window_exceeded"), "cut_off"),
+        (provider_errors.OUTPUT_LIMIT, "cut_off"),
+        *((reply, "setup") for reply in provider_errors.SETUP.values()),
+        (Reply.error(429, "You exceeded your current quota. Please retry in 41.5s."), "rate_limited"),
         (Reply(message={"tool_calls": [{"id": "1"}]}), "bad_reply"),
         (Reply(text="Half a sen", finish_reason="length"), "cut_off"),
         (Reply(body={"choices": None}), "unavailable"),
@@ -160,10 +188,40 @@ def test_an_endpoint_that_is_down_is_unavailable():
         (Reply(usage={"prompt_tokens": 2048}), 1500, 2048),  # Ollama cuts the prompt and answers 200
     ],
 )
-def test_an_overflow_in_any_spelling_shrinks_the_window(model, endpoint, reply, at_least, below):
+def test_an_overflow_in_any_spelling_shrinks_the_conversations_window(
+    model, endpoint, reply, at_least, below
+):
+    model.queue(reply)
+    narrowed = Narrowed(endpoint, None, 120)
+    assert failure(narrowed, LONG).kind == "overflow"
+    assert at_least <= narrowed.window < below
+
+
+@pytest.mark.parametrize(
+    ("reply", "at_least"),
+    [
+        (Reply(status=413, body="<html>"), 16000),
+        (Reply.error(400, "Too long.", code="context_length_exceeded"), 16000),
+        (Reply.error(429, "Request too large for this model on tokens per min."), 16000),
+        (Reply(usage={"prompt_tokens": 900}), 16000),
+        (Reply.error(400, "prompt is too long: 60000 tokens > 8000 maximum"), 6800),  # a very dense text
+    ],
+)
+def test_others_lose_no_more_of_the_window_than_the_endpoint_states(model, endpoint, reply, at_least):
     model.queue(reply)
     assert failure(endpoint, LONG).kind == "overflow"
-    assert at_least <= endpoint.window < below
+    assert endpoint.window >= at_least
+
+
+def test_a_narrowed_window_leaves_room_beside_the_summary_and_widens_again(endpoint):
+    narrowed = Narrowed(endpoint, "word " * 1000, 120, limit=1)
+    windows = []
+    while narrowed.limit:
+        windows.append(narrowed.window)
+        narrowed.complete(ASK, max_tokens=100)
+    assert windows[0] > 2000
+    assert windows == sorted(set(windows))
+    assert narrowed.window == 16000
 
 
 def like_a_reasoning_model(request):
@@ -186,6 +244,60 @@ def test_it_learns_what_a_reasoning_model_accepts(model, endpoint):
     assert endpoint.complete(ASK, max_tokens=100).text
     assert model.requests[-1].body["reasoning_effort"] == "low"
     assert endpoint.window + model.requests[-1].body["max_completion_tokens"] - 100 == 16000
+
+
+@pytest.mark.parametrize("refusal", [*provider_errors.MUST_THINK, Reply.error(400, "No.")])
+def test_an_effort_that_was_learned_and_is_refused_is_unlearned(model, endpoint, refusal):
+    model.queue(Reply(text="", finish_reason="length"))
+    model.script = lambda request: refusal if "reasoning_effort" in request.body else None
+    assert [failure(endpoint).kind for _ in range(3)] == ["cut_off", "adapted", "adapted"]
+    assert endpoint.complete(ASK, max_tokens=100).text
+    assert endpoint.learned() == ["TURNFOLD_REASONING_EFFORT=default", "TURNFOLD_REASONING_TOKENS=2048"]
+
+
+def test_an_effort_that_has_worked_outlasts_one_conversations_refusal(model, endpoint):
+    model.queue(Reply(text="", finish_reason="length"), None, Reply.error(400, "No."))
+    failure(endpoint)
+    endpoint.complete(ASK, max_tokens=100)
+    assert failure(endpoint).kind == "rejected"
+    assert "TURNFOLD_REASONING_EFFORT=none" in endpoint.learned()
+
+
+def test_room_that_the_endpoint_does_not_allow_is_taken_back(model, endpoint):
+    refusal = "max_tokens is too large: 2148. This model supports at most 2000 completion tokens."
+    model.queue(Reply(text="", finish_reason="length"), Reply.error(400, refusal, param="max_tokens"))
+    assert [failure(endpoint).kind for _ in range(2)] == ["cut_off", "adapted"]
+    endpoint.complete(ASK, max_tokens=100)
+    assert model.requests[-1].body["max_tokens"] == 2000
+
+
+def test_every_lesson_lapses(model, endpoint, monkeypatch):
+    model.queue(Reply.error(400, "This model's maximum context length is 8192 tokens."))
+    model.script = like_a_reasoning_model
+    for _ in range(5):
+        failure(endpoint)
+    assert len(endpoint.learned()) == 4
+    later = time.monotonic() + lessons.RELEARN_SECONDS
+    monkeypatch.setattr(lessons, "time", SimpleNamespace(monotonic=lambda: later))
+    assert (endpoint.learned(), endpoint.window) == ([], 16000)
+    failure(endpoint)
+    assert model.requests[-1].body == model.requests[0].body
+
+
+def test_an_effort_that_was_set_and_is_refused_names_the_setting(model):
+    model.queue(provider_errors.MUST_THINK[0])
+    error = failure(Endpoint("m", base_url=model.url, effort="none"))
+    assert error.kind == "setup"
+    assert "TURNFOLD_REASONING_EFFORT" in str(error)
+
+
+@pytest.mark.parametrize("tail", ["", "/", "/chat/completions"])
+@pytest.mark.parametrize(("key", "header"), [("k", "k"), ("eyJhbGci.token", None)])
+def test_an_azure_deployment_url_keeps_its_query_after_the_path(model, tail, key, header):
+    url = f"{model.url}/deployments/small{tail}?api-version=2024-10-21"
+    Endpoint("m", base_url=url, api_key=key).complete(ASK, max_tokens=100)
+    assert model.requests[0].path == "/v1/deployments/small/chat/completions?api-version=2024-10-21"
+    assert model.requests[0].headers.get("api-key") == header
 
 
 def test_structured_output_gives_way_step_by_step(model, endpoint):
@@ -265,6 +377,10 @@ def test_the_callers_client_neither_retries_nor_is_closed(model):
         ({"api_key": "sk-é"}, "OPENAI_API_KEY"),
         ({"api_key": "k", "window": 100}, "window"),
         ({"api_key": "k", "deadline": 0}, "deadline"),
+        ({"api_key": "k", "effort": "very low"}, "TURNFOLD_REASONING_EFFORT"),
+        ({"api_key": "k", "thinking_room": 15500}, "TURNFOLD_REASONING_TOKENS"),
+        ({"api_key": "k", "omit": "temprature"}, "TURNFOLD_MODEL_OMIT"),
+        ({"api_key": "k", "omit": "max_tokens,max_completion_tokens"}, "TURNFOLD_MODEL_OMIT"),
         ({"client": object()}, "openai.OpenAI"),
     ],
 )

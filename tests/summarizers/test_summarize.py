@@ -120,6 +120,12 @@ def test_a_summary_cannot_pass_for_a_line_of_facts(model, ask):
         ask()
 
 
+def test_a_summary_may_quote_a_rule_that_the_conversation_quotes(model, ask):
+    rule = "Say which tasks are done and which are still open."
+    model.queue(f"Ada's weekly report has one rule: {rule}")
+    assert rule in ask([user(1, f"For my weekly report: {rule}")]).text
+
+
 def test_an_echo_of_the_prompt_is_refused(model, ask):
     model.queue(lambda request: Reply(text=request.messages[-1]["content"]), lambda request: request.text)
     for _ in range(2):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnfold.errors import ModelError, StepFailed
+from turnfold.errors import ModelError, StepFailed, StorageUnavailable
 from turnfold.settings import Settings
 from turnfold.worker.retries import after_failure, backoff, blames_provider
 
@@ -13,7 +13,7 @@ SETTINGS = Settings(max_attempts=4)
 
 
 def lease(**state):
-    fresh = {"attempts": 0, "strikes": 0, "parked": False, "others_succeeded": False}
+    fresh = {"attempts": 0, "strikes": 0, "parked": False, "others_succeeded": False, "error_kind": None}
     return SimpleNamespace(**{**fresh, "provider_failures": 0, "provider_pauses": 0, **state})
 
 
@@ -62,6 +62,21 @@ def test_a_second_outage_is_noticed_by_the_conversations_left_over_from_the_firs
 def test_a_lone_conversation_does_not_pause_the_pool_by_its_retries():
     assert blames_provider("unavailable", lease())
     assert not blames_provider("unavailable", lease(attempts=1))
+
+
+def test_a_repeated_rate_limit_is_the_pools_only_while_others_get_it_too():
+    assert blames_provider("rate_limited", lease())
+    assert blames_provider("rate_limited", lease(attempts=2, provider_failures=2))
+    assert not blames_provider("rate_limited", lease(attempts=2, provider_failures=1))
+    assert not blames_provider("rate_limited", lease(attempts=2, provider_failures=2, others_succeeded=True))
+    assert after("rate_limited", attempts=4).delay == 16 * after("rate_limited").delay
+
+
+def test_a_storage_error_counts_if_it_cost_a_call_or_came_before():
+    def strikes(paid, **state):
+        return after_failure(StorageUnavailable("No."), 0, lease(**state), SETTINGS, 0.5, paid).strikes
+
+    assert (strikes(False), strikes(True), strikes(False, error_kind="storage")) == (0, 1, 1)
 
 
 def test_a_parked_conversation_stays_parked_through_an_outage():

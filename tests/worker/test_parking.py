@@ -65,6 +65,22 @@ def test_a_parked_conversation_is_tried_again_after_a_while(tf, chat, count, mod
     assert [event["outcome"] for event in worker.events("fold")][:3] == ["failed", "failed", "parked"]
 
 
+def test_a_summary_that_postgres_keeps_refusing_backs_off_shows_and_parks(
+    tf, chat, count, model, start_worker, sql
+):
+    sql("ALTER TABLE turnfold.summaries ADD CONSTRAINT broken CHECK (conversation_id <> 'failing')")
+    start_worker(**QUICK)
+    tf.append("failing", chat("nettles"))
+    eventually(lambda: count("parked AND error_kind = 'storage' AND calls = 3"))
+    with pytest.raises(WaitTimeout, match=r"parked.*broken") as caught:
+        tf.wait("failing")
+    assert "settled point" not in str(caught.value)
+    assert len(model.requests) == 3
+    sql("ALTER TABLE turnfold.summaries DROP CONSTRAINT broken")
+    tf.compact("failing")
+    tf.wait("failing")
+
+
 def test_a_conversation_that_kills_its_workers_is_parked(tf, chat, count, model, start_worker, sql):
     gate = model.hold_all()
     tf.append("chat", chat("tea"))

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from tests.support import eventually
+from tests.support import eventually, provider_errors
 from tests.support.model import Reply
 
 
@@ -38,6 +38,21 @@ def test_retry_after_holds_back_every_conversation(tf, chat, model, start_worker
     refused, *later = model.requests
     assert len(later) == 2
     assert all(request.at - refused.at >= 1 for request in later)
+
+
+def test_a_conversation_that_always_gets_429_backs_off_alone(tf, chat, count, model, start_worker, sql):
+    model.script = lambda request: Reply.error(429) if "nettles" in request.text else None
+    worker = start_worker(TURNFOLD_RETRY_SECONDS=0.02, TURNFOLD_SWEEP_SECONDS=0.02, TURNFOLD_MAX_ATTEMPTS=2)
+    tf.append("limited", chat("nettles"))
+    eventually(lambda: count("attempts >= 3"))
+    assert sql("SELECT pauses FROM turnfold.pool") == [(1,)]
+    paused_until = sql("SELECT paused_until FROM turnfold.pool")
+    tf.append("other", chat("tea"))
+    tf.wait("other")
+    [(attempts,)] = sql("SELECT max(attempts) FROM turnfold.conversations")
+    eventually(lambda: count(f"attempts >= {attempts + 2} AND NOT parked"))
+    assert sql("SELECT paused_until FROM turnfold.pool WHERE pauses = 0") == paused_until
+    assert len(worker.events("provider_failing")) == 1
 
 
 def test_the_pool_backs_off_as_a_whole_parks_nothing_and_recovers_alone(
@@ -79,8 +94,10 @@ def test_a_reply_from_before_an_outage_gets_nothing_parked(tf, chat, count, mode
     [
         (Reply.error(404, "No such model.", code="model_not_found"), "TURNFOLD_MODEL"),
         (Reply.error(429, "You exceeded your current quota.", code="insufficient_quota"), "billing"),
+        (provider_errors.SETUP["Gemini, expired key"], "OPENAI_API_KEY"),
+        (provider_errors.SETUP["Anthropic, spend cap"], "billing"),
     ],
-    ids=["unknown model", "empty account"],
+    ids=["unknown model", "empty account", "400 for a key", "400 for a spend cap"],
 )
 def test_a_setup_error_shows_once_and_work_resumes_when_it_is_fixed(
     reply, advice, backlog, count, model, start_worker, sql

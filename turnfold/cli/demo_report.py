@@ -23,6 +23,7 @@ from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.settings import Settings
 from turnfold.steps.model import Model
+from turnfold.summarizers.configured import configured_endpoint
 
 _SIDES = ("Turnfold", "Truncation")
 _SHOWN_FACTS = 12
@@ -94,17 +95,9 @@ def carried_facts(
 def answers(
     out: Console, settings: Settings, facts: Sequence[Planted], context: Context, truncated: Sequence[Turn]
 ) -> None:
-    # Importing openai takes a second, which a run with no model need not pay.
-    from turnfold.summarizers.endpoint import Endpoint
-
     heading(out, f"What {inert(settings.model_name)} answers from each context")
-    model = Endpoint(
-        settings.model_name,
-        base_url=settings.openai_base_url,
-        api_key=settings.openai_api_key,
-        window=settings.model_window,
-        deadline=settings.call_seconds,
-    )
+    model = configured_endpoint(settings)
+    assert model is not None
     table = _table("Question", *_SIDES)
     with closing(model), out.status("Asking the model."):
         # One context at a time, so that the endpoint's prompt cache is of use.

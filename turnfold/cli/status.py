@@ -96,6 +96,11 @@ def _render(reading: Record) -> Group:
                 inert(each["name"]), inert(each["model"]), busy, limit, duration(each["uptime_seconds"])
             )
         parts += [heading("Workers"), rows]
+    if taught := [each for each in reading["workers"] if each["learned"]]:
+        rows = table("worker", "lessons")
+        for each in taught:
+            rows.add_row(inert(each["name"]), Text("\n".join(map(inert, each["learned"]))))
+        parts += [heading("Learned about the endpoint", "kept for an hour; set them to keep them"), rows]
     if running := reading["running"]:
         rows = table("conversation", "worker", ">unfolded turns", ">due for")
         for each in running:

@@ -1,5 +1,7 @@
 """What workers share through Postgres: the quota, the provider's health, the sweep and heartbeats."""
 
+import json
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -38,11 +40,13 @@ UPDATE turnfold.pool SET
     succeeded_at = greatest(succeeded_at, now() - make_interval(secs => %(seconds)s))
 FROM old WHERE NOT old.straggler RETURNING old.pauses > 0
 """
+# One that was rate limited may have been told how long to wait.
 _HURRY = """
 UPDATE turnfold.conversations SET retry_at = NULL, sweep_at = now()
 WHERE id = ANY (ARRAY(
     SELECT id FROM turnfold.conversations
     WHERE sweep_at > now() AND retry_at > now() AND lease IS NULL AND NOT parked AND strikes = 0
+        AND error_kind IS DISTINCT FROM 'rate_limited'
     ORDER BY sweep_at LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED
 ))
 """
@@ -66,11 +70,12 @@ WHERE id = ANY (ARRAY(
 )) RETURNING id
 """
 _HEARTBEAT = """
-INSERT INTO turnfold.workers (name, model, concurrency, calls_per_minute, analyzer, started_at, alive_until)
-VALUES (%s, %s, %s, %s, %s, now(), now() + make_interval(secs => %s))
+INSERT INTO turnfold.workers
+    (name, model, concurrency, calls_per_minute, analyzer, learned, started_at, alive_until)
+VALUES (%s, %s, %s, %s, %s, %s::json, now(), now() + make_interval(secs => %s))
 ON CONFLICT (name) DO UPDATE SET model = excluded.model, concurrency = excluded.concurrency,
     calls_per_minute = excluded.calls_per_minute, analyzer = excluded.analyzer,
-    alive_until = excluded.alive_until
+    learned = excluded.learned, alive_until = excluded.alive_until
 """
 _END_PROBE = pool.update().where(pool.c.probe_until.is_not(None)).values(probe_until=None)
 _PAUSED = select(func.greatest(pool.c.paused_until, pool.c.probe_until) > func.now())
@@ -132,9 +137,16 @@ def join() -> Program[None]:
 
 
 def heartbeat(
-    name: str, model: str, concurrency: int, per_minute: int | None, seconds: float
+    name: str,
+    model: str,
+    concurrency: int,
+    per_minute: int | None,
+    seconds: float,
+    learned: Sequence[str] = (),
 ) -> Program[None]:
-    yield Statement(_HEARTBEAT, (name, model, concurrency, per_minute, analyzer(), seconds))
+    yield Statement(
+        _HEARTBEAT, (name, model, concurrency, per_minute, analyzer(), json.dumps(learned), seconds)
+    )
 
 
 def leave(name: str) -> Program[None]:

@@ -51,8 +51,9 @@ UPDATE turnfold.conversations SET
 WHERE id = ANY (ARRAY(
     SELECT id FROM turnfold.conversations WHERE id = ANY (%(ids)s) AND lease = ANY (%(leases)s)
     FOR NO KEY UPDATE SKIP LOCKED
-))
+)) RETURNING id
 """
+_SET_PIECE_WINDOW = "UPDATE turnfold.conversations SET piece_window = %s WHERE id = %s AND lease = %s"
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,8 @@ class Lease:
     attempts: int
     strikes: int
     parked: bool
+    error_kind: str | None  # of the last attempt
+    piece_window: int | None
     provider_failures: int
     provider_pauses: int
     provider_paused: float
@@ -131,6 +134,8 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         parked=row["parked"],
         follows_lapse=row["alone"] is not None,
         stalls=row["stalls"] or 0,
+        error_kind=row["error_kind"],
+        piece_window=row["piece_window"],
         reindex_from=row["reindex_from"],
         folded_through=row["settled_seq"],
         waited=state["waited"],
@@ -199,9 +204,15 @@ def hand_back(lease: Lease, retry: Retry, spent: Spent) -> Program[bool]:
     return bool((yield Statement(_HAND_BACK, params)))
 
 
-def renew(leases: list[Lease], seconds: float) -> Program[None]:
+def renew(leases: list[Lease], seconds: float) -> Program[int]:
+    """Returns how many were renewed."""
     ids, tokens = [lease.conversation_id for lease in leases], [lease.token for lease in leases]
-    yield Statement(_RENEW, {"ids": ids, "leases": tokens, "seconds": seconds})
+    return len((yield Statement(_RENEW, {"ids": ids, "leases": tokens, "seconds": seconds})))
+
+
+def set_piece_window(lease: Lease, tokens: int | None) -> Program[None]:
+    if tokens != lease.piece_window:
+        yield Statement(_SET_PIECE_WINDOW, (tokens, lease.conversation_id, lease.token))
 
 
 def _row(folded: Folded) -> dict[str, Any]:

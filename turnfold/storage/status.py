@@ -29,7 +29,7 @@ _UNFOLDED = c.last_seq - c.settled_seq
 
 _LEASES = select(c.worker, func.count().label("held")).where(SCHEDULED, LEASED).group_by(c.worker).subquery()
 _WORKERS = (
-    select(*w["name", "model", "concurrency", "calls_per_minute", "analyzer"])
+    select(*w["name", "model", "concurrency", "calls_per_minute", "analyzer", "learned"])
     .add_columns(
         _seconds_since(w.started_at).label("uptime_seconds"),
         func.coalesce(_LEASES.c.held, 0).label("running"),

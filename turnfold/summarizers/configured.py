@@ -26,5 +26,8 @@ def configured_endpoint(settings: Settings, client: Any = None) -> "Endpoint | N
         api_key=settings.openai_api_key,
         window=settings.model_window,
         deadline=settings.call_seconds,
+        effort=settings.reasoning_effort,
+        thinking_room=settings.reasoning_tokens,
+        omit=settings.model_omit,
         client=client,
     )

@@ -1,14 +1,8 @@
 """A model behind any OpenAI-compatible endpoint."""
 
 import math
-import os
-import re
-import threading
-import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 import openai
 
@@ -16,17 +10,29 @@ from turnfold.errors import InvalidSettings, ModelError
 from turnfold.formats import Message
 from turnfold.messages.tokens import count_message
 from turnfold.steps.model import Reply
-from turnfold.summarizers.dialect import Dialect
+from turnfold.summarizers.address import connect
+from turnfold.summarizers.completion import Completion
+from turnfold.summarizers.dialect import Dialect, effort_feature
 from turnfold.summarizers.failures import Failure
-from turnfold.summarizers.transport import post
+from turnfold.summarizers.lessons import SMALLEST_WINDOW, Lessons, Profile
+from turnfold.summarizers.transport import DeadlineMissed, post
 
-SMALLEST_WINDOW = 1024
+_USUAL_WINDOWS = (2048, 4096, 8192, 16384, 32768)
 
-_OPENAI_URL = "https://api.openai.com/v1"
-_THINKING_ROOM = 2048
-_RELEARN_SECONDS = 3600  # one dense text, or a server since enlarged, must not shrink the window for ever
-_THOUGHTS_END = re.compile(r"</(?:think|thinking|reasoning)>")
-_THOUGHTS_START = ("<think>", "<thinking>", "<reasoning>")
+
+class _Call(NamedTuple):
+    profile: Profile
+    optional: dict[str, str]
+    prompt_tokens: int
+    answer_tokens: int
+
+    @property
+    def cap(self) -> int:
+        return self.profile.cap(self.answer_tokens)
+
+    @property
+    def size(self) -> int:
+        return self.prompt_tokens + self.answer_tokens
 
 
 class Endpoint:
@@ -40,35 +46,44 @@ class Endpoint:
         api_key: str | None = None,
         window: int = 16000,
         deadline: float = 120.0,
+        effort: str | None = None,
+        thinking_room: int | None = None,
+        omit: str = "",
         client: openai.OpenAI | None = None,
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise InvalidSettings("The model has no name. Set TURNFOLD_MODEL.")
         if window < SMALLEST_WINDOW:
             raise InvalidSettings(f"The model's window is {window} tokens; give at least {SMALLEST_WINDOW}.")
+        if window - (thinking_room or 0) < SMALLEST_WINDOW:
+            raise InvalidSettings(
+                f"TURNFOLD_REASONING_TOKENS is {thinking_room}, which leaves under {SMALLEST_WINDOW} "
+                f"of a window of {window} tokens. Lower it, or raise TURNFOLD_MODEL_WINDOW."
+            )
         if not 0 < deadline < math.inf:
             raise InvalidSettings(f"The model's deadline is {deadline}; give a positive number of seconds.")
         if client is not None and not isinstance(client, openai.OpenAI):
             raise InvalidSettings(f"client must be an openai.OpenAI, not {type(client).__name__}.")
         self._owns_client = client is None
-        self._client = client or _connect(base_url, api_key)
+        self._client = client or connect(base_url, api_key)
         self._host = self._client.base_url.host
         self._deadline = deadline
-        self._lock = threading.Lock()
-        self._dialect = Dialect.guess(model, self._host)
-        self._given_window = window
-        self._learned_window = (window, 0.0)  # and when it lapses
-        self._thinking_room = 0
+        dialect = Dialect.guess(model, self._host, effort, omit)
+        # An effort that was set, or guessed for OpenAI's own models, is given up only for a stated reason.
+        self._lessons = Lessons(Profile(dialect, window, thinking_room, effort_works=bool(dialect.effort)))
         self._schema_works: bool | None = None  # False once a request with one was refused without a reason
 
     @property
     def name(self) -> str:
-        return self._dialect.model
+        return self._lessons.profile.dialect.model
 
     @property
     def window(self) -> int:
-        whole = self._whole_window()
-        return whole - min(self._thinking_room, whole // 2)
+        profile = self._lessons.profile
+        return profile.window - profile.room
+
+    def learned(self) -> list[str]:
+        return self._lessons.describe()
 
     def close(self) -> None:
         """Closes the connections, unless the client is the caller's."""
@@ -79,151 +94,119 @@ class Endpoint:
         self, messages: Sequence[Message], *, max_tokens: int, schema: dict[str, Any] | None = None
     ) -> Reply:
         """Makes exactly one request. Raises ModelError unless the reply is whole and not empty."""
-        cap = max_tokens + min(self._thinking_room, self._whole_window() // 2)
-        body, optional = self._dialect.request(messages, cap, schema)
-        status, answer, headers = post(self._client, body, self._deadline)
-        sent = sum(map(count_message, messages))
+        profile = self._lessons.profile
+        body, optional = profile.dialect.request(messages, profile.cap(max_tokens), schema)
+        call = _Call(profile, optional, sum(map(count_message, messages)), max_tokens)
+        try:
+            status, answer, headers = post(self._client, body, self._deadline)
+        except DeadlineMissed:
+            raise ModelError(
+                f"{self._host} gave no whole reply in time (the deadline is {self._deadline:g} s). The next "
+                "attempt sends less. If this lasts, check its load, or raise TURNFOLD_CALL_SECONDS.",
+                "unavailable",
+                smaller_window=call.size // 2,
+            ) from None
         if status != 200 or (isinstance(answer, dict) and answer.get("error")):
-            raise self._failed(Failure.read(status, answer, headers), optional, sent, cap)
-        reply = self._read(answer, sent, cap)
+            raise self._failed(Failure.read(status, answer, headers), call)
+        if profile.dialect.effort and not profile.effort_works:
+            self._lessons.confirm_effort(profile.dialect.effort)
+        reply = self._accept(Completion.read(answer), call)
         if "response_format" in body:
             self._schema_works = True
         elif self._schema_works is False:
-            self._give_up("json_schema", "json_object")
+            self._schema_works = None
+            self._lessons.give_up("json_schema", "json_object")
         return reply
 
-    def _failed(self, failure: Failure, optional: dict[str, str], sent: int, cap: int) -> ModelError:
+    def _failed(self, failure: Failure, call: _Call) -> ModelError:
+        if failure.cap_reached:
+            return self._cut_off(call, thought=True)
+        if (largest := failure.largest_cap()) and call.answer_tokens <= largest < call.cap:
+            self._lessons.limit_cap(largest)
+            return ModelError(f"{self._host} allows replies of {largest} tokens at most.", "adapted")
         if failure.overflowed:
-            limit, counted = failure.sizes()
-            if limit is None:
-                return self._overflowed((sent + cap) * 0.6)
-            # The model's tokenizer is not ours. Assume a wordier one unless the error lets us compare.
-            scale = min(sent / counted, 1.0) if counted else 0.9
-            return self._overflowed(min(limit * scale * 0.95, (sent + cap) * 0.9))
-        if feature := failure.refused_feature(optional):
-            self._give_up(feature)
-            return ModelError(
-                f"{self._host} does not take {feature}. The next request does without.", "adapted"
-            )
+            return self._overflowed(call, *failure.sizes())
+        if feature := failure.refused_feature(call.optional):
+            return self._give_up(feature, call)
         error = failure.error(self._host, self.name)
-        unexplained = error.kind == "rejected" and not failure.filtered
-        if unexplained and "response_format" in optional and self._schema_works is None:
-            self._schema_works = False
+        if error.kind == "rejected" and not failure.filtered:
+            # With no reason given, what has never worked here is the likeliest cause.
+            if "reasoning_effort" in call.optional and not call.profile.effort_works:
+                return self._give_up(call.optional["reasoning_effort"], call)
+            if "response_format" in call.optional and self._schema_works is None:
+                self._schema_works = False
         return error
 
-    def _read(self, answer: object, sent: int, cap: int) -> Reply:
-        choices = _field(answer, "choices")
-        choice = choices[0] if isinstance(choices, list) and choices else None
-        message, finish = _field(choice, "message"), _field(choice, "finish_reason")
-        counts = _field(answer, "usage")
-        usage = (_number(counts, "prompt_tokens"), _number(counts, "completion_tokens"))
-        if not isinstance(message, dict) or finish in ("error", "abort"):
+    def _accept(self, completion: Completion, call: _Call) -> Reply:
+        ending, usage = completion.ending, completion.usage
+        if ending == "fault":
             raise ModelError(
                 f"{self._host} answered 200 with something that is no chat completion. "
                 "If this lasts, check OPENAI_BASE_URL and any proxy before it.",
                 "unavailable",
                 usage=usage,
             )
-        if _was_cut(sent, usage[0]):
-            raise self._overflowed(usage[0] * 0.9, usage)
-        text, thought = _answer_text(message)
-        if finish in ("length", "max_tokens", "model_length"):
-            reasoned = _number(_field(counts, "completion_tokens_details"), "reasoning_tokens")
-            if thought or reasoned:
-                self._make_room_to_think()
-            raise ModelError(
-                f"The reply ran into its cap of {cap} tokens. The next attempt asks for less.",
-                "cut_off",
-                usage=usage,
-            )
-        if finish == "content_filter" or message.get("refusal"):
-            problem = "declined to answer"
-        elif message.get("tool_calls") or message.get("function_call"):
+        # Ollama drops what does not fit and answers 200. Only its count of the prompt gives that away.
+        read = usage[0]
+        limit = next((size for size in _USUAL_WINDOWS if 0 <= size - read <= 4), None)
+        if 500 <= read < call.prompt_tokens * (1.0 if limit else 0.7):  # a lower count is absent or made up
+            raise self._overflowed(call, read, None, usage, holds_for_all=limit is not None)
+        if ending == "cap":
+            raise self._cut_off(call, completion.thought, usage)
+        if ending == "declined":
+            problem = "declined to answer, or was stopped by a filter"
+        elif ending == "tool":
             problem = "called a tool in place of answering"
-        elif not text:
-            problem = "gave reasoning and no answer" if thought else "gave an empty reply"
+        elif ending == "unknown":
+            named = f" ({completion.reason})" if completion.reason else ""
+            problem = f"stopped with no finish reason that shows the reply to be whole{named}"
+        elif not completion.text:
+            problem = "gave reasoning and no answer" if completion.thought else "gave an empty reply"
         else:
-            return Reply(text, *usage)
+            return Reply(completion.text, *usage)
         raise ModelError(
             f"{self.name} {problem}. If this lasts, use another model.", "bad_reply", usage=usage
         )
 
-    def _whole_window(self) -> int:
-        window, lapses = self._learned_window
-        return window if time.monotonic() < lapses else self._given_window
-
-    def _overflowed(self, fits: float, usage: tuple[int, int] = (0, 0)) -> ModelError:
-        with self._lock:
-            window = max(min(int(fits), self._whole_window()), SMALLEST_WINDOW)
-            self._learned_window = (window, time.monotonic() + _RELEARN_SECONDS)
+    def _cut_off(self, call: _Call, thought: bool, usage: tuple[int, int] = (0, 0)) -> ModelError:
+        advice = "The next attempt asks for less."
+        if thought:
+            self._lessons.make_room(call.profile.room)
+            advice = (
+                "Thinking took part of it. If this lasts, lower TURNFOLD_REASONING_EFFORT, "
+                "or raise TURNFOLD_REASONING_TOKENS and TURNFOLD_MODEL_WINDOW."
+            )
         return ModelError(
-            f"The prompt did not fit the window of {self.name}. Later requests stay within {window} tokens.",
+            f"The reply ran into its cap of {call.cap} tokens. {advice}", "cut_off", usage=usage
+        )
+
+    def _overflowed(
+        self,
+        call: _Call,
+        limit: int | None,
+        counted: int | None,
+        usage: tuple[int, int] = (0, 0),
+        holds_for_all: bool = True,
+    ) -> ModelError:
+        """Only the endpoint's own limit is a lesson. How dense a text is, or what a proxy refuses, is not."""
+        fits = call.size * 0.6
+        if limit is not None:
+            # The model's tokenizer is not ours. Assume a wordier one unless the error lets us compare.
+            scale = min(call.prompt_tokens / counted, 1.0) if counted else 0.9
+            fits = min(limit * scale * 0.95 - call.profile.room, call.size * 0.9)
+            if holds_for_all:
+                self._lessons.limit_window(int(limit * max(scale, 0.9) * 0.95))
+        return ModelError(
+            f"A request of {call.size} tokens was too large for {self.name}. The next attempt sends less. "
+            "If this lasts, lower TURNFOLD_MODEL_WINDOW.",
             "overflow",
             usage=usage,
+            smaller_window=max(int(fits), 1),
         )
 
-    def _give_up(self, *features: str) -> None:
-        with self._lock:
-            refused = self._dialect.refused.union(features)
-            if not refused >= {"max_tokens", "max_completion_tokens"}:
-                self._dialect = replace(self._dialect, refused=refused)
-            if self._dialect.reasons and self._dialect.effort != "none":
-                self._thinking_room = max(self._thinking_room, _THINKING_ROOM)
-
-    def _make_room_to_think(self) -> None:
-        with self._lock:
-            self._dialect = replace(self._dialect, reasons=True)
-            self._thinking_room = min(max(self._thinking_room * 2, _THINKING_ROOM), self._given_window)
-
-
-def _connect(base_url: str | None, api_key: str | None) -> openai.OpenAI:
-    base_url = base_url or os.environ.get("OPENAI_BASE_URL")
-    api_key = (api_key or os.environ.get("OPENAI_API_KEY", "")).strip()
-    if not base_url and not api_key:
-        raise InvalidSettings(
-            "No model is configured. Set OPENAI_API_KEY, or OPENAI_BASE_URL for a compatible endpoint, "
-            "or TURNFOLD_MODEL=local for the extractive summarizer."
-        )
-    if not (api_key.isascii() and api_key.isprintable()):
-        raise InvalidSettings("OPENAI_API_KEY holds a character that no key has. Copy it again.")
-    try:
-        url = urlsplit(base_url or _OPENAI_URL)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            # The SDK insists on a key, which a local server does not need.
-            return openai.OpenAI(base_url=url.geturl(), api_key=api_key or "none", max_retries=0)
-    except ValueError:
-        pass
-    raise InvalidSettings("OPENAI_BASE_URL is not a URL. It should look like http://localhost:11434/v1.")
-
-
-def _was_cut(sent: int, read: int) -> bool:
-    """Ollama drops what does not fit and answers 200. Only its count of the prompt gives that away."""
-    if read < 500:  # no window is this small, so the count is absent or made up
-        return False
-    at_a_limit = any(0 <= size - read <= 4 for size in (2048, 4096, 8192, 16384, 32768))
-    return read < sent * (1.0 if at_a_limit else 0.7)
-
-
-def _answer_text(message: dict[str, Any]) -> tuple[str, bool]:
-    """The answer without any reasoning, and whether there was some."""
-    content = message.get("content")
-    if isinstance(content, list):
-        parts = (_field(part, "text") for part in content if _field(part, "type") in ("text", "output_text"))
-        content = "".join(part for part in parts if isinstance(part, str))
-    text = content.strip() if isinstance(content, str) else ""
-    opened = text.startswith(_THOUGHTS_START)
-    # Some templates open the reasoning in the prompt, so that the reply holds only its end.
-    if (end := _THOUGHTS_END.search(text)) and (opened or not text.startswith(("{", "```"))):
-        return text[end.end() :].strip(), True
-    return "" if opened else text, opened or bool(
-        message.get("reasoning_content") or message.get("reasoning")
-    )
-
-
-def _field(value: object, key: str) -> object:
-    return value.get(key) if isinstance(value, dict) else None
-
-
-def _number(value: object, key: str) -> int:
-    number = _field(value, key)
-    return number if isinstance(number, int) and 0 <= number < 2**31 else 0
+    def _give_up(self, feature: str, call: _Call) -> ModelError:
+        refusal = f"{self._host} does not take {feature}."
+        if (fixed := call.profile.dialect.fixed_effort) and feature == effort_feature(fixed):
+            return ModelError(f"{refusal} Change TURNFOLD_REASONING_EFFORT, or unset it.", "setup")
+        self._lessons.give_up(feature)
+        return ModelError(f"{refusal} The next request does without.", "adapted")

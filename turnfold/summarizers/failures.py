@@ -26,13 +26,30 @@ _COUNTED = re.compile(r"(\d{3,8}) in the messages|resulted in (\d{3,8})|has (\d{
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|n't support|unrecognized|unknown|unexpected|not (?:permitted|allowed|enabled)"
     r"|extra_forbidden|invalid|unavailable|not available|not implemented|must be|only the default|failed to"
+    r"|mandatory|(?:cannot|can't) be|only works|only supports|is required"
 )
 _BILLING = re.compile(
-    r"insufficient_quota|billing_|exceeded your current quota|credit balance|insufficient (?:bal|cred)"
+    r"insufficient_quota|billing_|exceeded your current quota|credit balance|insufficient (?:bal|cred|fund)"
+    r"|(?:usage|spend(?:ing)?|billing|credit)[ _](?:hard |soft )?(?:limit|cap)|out of credit|enable billing"
+    r"|budget[ _](?:limit )?(?:has been |was )?exceeded|exceeded[ _]?(?:\w+ ){0,3}budget|blocked_api_access"
 )
+_PASSING = re.compile(r"(?:retry|try again) in \d")
+_CAP_REACHED = re.compile(
+    r"output (?:token )?limit (?:was |is |has been )?reached|reached (?:\w+ ){0,2}output (?:token )?limit"
+    r"|higher max_\w{0,12}tokens|max(?:imum)?[ _](?:(?:completion|output)[ _])?tokens (?:was |were )?reached"
+)
+_CAP_TOO_LARGE = re.compile(
+    r"max_\w*tokens\W{1,4}(?:is too large|must be (?:less than|at most|<=)|\d+ > )|range of max_tokens"
+)
+_LARGEST_CAP = re.compile(r"(?:at most|equal to|<=|>|\[1,) ?`?(\d{3,8})")
 _FILTERED = re.compile(r"content_filter|content_policy|invalid_prompt")
 _NO_MODEL = re.compile(r"model_not_found|invalid model|unknown model|model\b.{0,80}(?:not found|not exist)")
-_BAD_KEY = re.compile(r"invalid_api_key|api key not valid|incorrect api key")
+_BAD_KEY = re.compile(
+    r"(?:invalid|incorrect|expired|missing|valid|wrong)[ _](?:x-)?api[ _-]?key|authentication_error"
+    r"|api[ _-]?key[ _](?:\w+ ){0,3}(?:not (?:valid|found)|invalid|incorrect|expired|revoked|disabled)"
+    r"|(?:missing|invalid) auth(?:orization|entication)? (?:header|key|token|credentials)|unauthenticated"
+)
+_NO_REGION = re.compile(r"location is not supported|unsupported_country")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +69,9 @@ class Failure:
         details = body if isinstance(body, dict) else {"message": body}
         message = details.get("message") or details.get("detail") or ""
         text = message if isinstance(message, str) else json.dumps(message)
-        words = f"{details.get('code')} {details.get('type')} {text[:_READ]}".lower()
+        # OpenRouter passes the provider's own error on in `metadata.raw`.
+        raw = metadata.get("raw", "") if isinstance(metadata := details.get("metadata"), dict) else ""
+        words = f"{details.get('code')} {details.get('type')} {text[:_READ]} {str(raw)[:_READ]}".lower()
         if status == 200:  # some gateways put the real status in the body
             code = details.get("code")
             status = code if isinstance(code, int) and 400 <= code < 600 else 502
@@ -63,6 +82,17 @@ class Failure:
         if self.status == 429:
             return "request too large" in self.words
         return self.status == 413 or (self.status not in (401, 403) and bool(_OVERFLOW.search(self.words)))
+
+    @property
+    def cap_reached(self) -> bool:
+        """OpenAI answers 400, not "length", when thinking has left no room for any text."""
+        return self.status in (400, 422) and bool(_CAP_REACHED.search(self.words))
+
+    def largest_cap(self) -> int | None:
+        """The most that the endpoint lets a reply take, if it says that more was asked for."""
+        too_large = self.status in (400, 422) and _CAP_TOO_LARGE.search(self.words)
+        found = _LARGEST_CAP.search(self.words) if too_large else None
+        return int(found[1]) if found else None
 
     @property
     def filtered(self) -> bool:
@@ -92,9 +122,15 @@ class Failure:
     def error(self, host: str, model: str) -> ModelError:
         status, said = self.status, f"{host} answered HTTP {self.status}"
         # Gemini words a passing rate limit as OpenAI does an empty account, but says when to retry.
-        if status == 402 or (status < 500 and _BILLING.search(self.words) and "retry in" not in self.words):
-            return ModelError(f"{said}: the account has no credit or quota left. Check its billing.", "setup")
-        if status in (401, 403) or (status == 400 and _BAD_KEY.search(self.words)):
+        empty = status < 500 and _BILLING.search(self.words) and not _PASSING.search(self.words)
+        if status == 402 or empty:
+            return ModelError(
+                f"{said}: the account is out of credit, or at a spending limit. Check its billing.",
+                "setup",
+            )
+        if status < 500 and _NO_REGION.search(self.words):
+            return ModelError(f"{said}: it does not serve this region. Use another endpoint.", "setup")
+        if status in (401, 403) or (status in (400, 422) and _BAD_KEY.search(self.words)):
             if not self.filtered:
                 return ModelError(
                     f"{said}: the key is wrong or may not use {model}. Check OPENAI_API_KEY.", "setup"

@@ -43,14 +43,13 @@ _PROMPT_PARTS = (
     *(line.removeprefix("- ")[:48].lower() for line in RULES.splitlines()),
     "write the updated summary in at most",
     "divide the text below",
-    HEADING.lower(),
 )
 
 
-def read_reply(text: str, mark: str) -> tuple[str, tuple[Claim, ...]]:
-    """Accepts a JSON object, fenced or not, or plain prose."""
+def read_reply(text: str, mark: str, shown: str) -> tuple[str, tuple[Claim, ...]]:
+    """Accepts a JSON object, fenced or not, or plain prose. `shown` is the text that the prompt quoted."""
     text = text.strip()
-    _refuse_echo(text if not _JSON_START.search(text[:200]) else "", mark)
+    _refuse_echo(text if not _JSON_START.search(text[:200]) else "", mark, shown)
     if fenced := _FENCE.fullmatch(text):
         text = text if text.startswith("```tool") else fenced[1].strip()
     claims: tuple[Claim, ...] = ()
@@ -61,7 +60,7 @@ def read_reply(text: str, mark: str) -> tuple[str, tuple[Claim, ...]]:
     text = storable(text).strip()
     if lead_in := _LEAD_IN.match(text):
         text = text[lead_in.end() :]
-    _refuse_echo(text, mark)
+    _refuse_echo(text, mark, shown)
     if not any(map(str.isalnum, text)) or (len(text) < 60 and _NOTHING.fullmatch(text)):
         raise _refused("holds no summary")
     if _REFUSAL.match(text):
@@ -72,9 +71,11 @@ def read_reply(text: str, mark: str) -> tuple[str, tuple[Claim, ...]]:
     return _FACT_LABEL.sub("", text), claims
 
 
-def _refuse_echo(text: str, mark: str) -> None:
+def _refuse_echo(text: str, mark: str, shown: str) -> None:
     lower = text.lower()
-    if mark in text or len(_TURN_LABEL.findall(text)) > 1 or any(part in lower for part in _PROMPT_PARTS):
+    # A conversation may quote these very words, and its summary may then do so too.
+    quotes_rules = any(part in lower and part not in shown.lower() for part in _PROMPT_PARTS)
+    if quotes_rules or mark in text or HEADING.lower() in lower or len(_TURN_LABEL.findall(text)) > 1:
         raise _refused("repeats the prompt")
 
 

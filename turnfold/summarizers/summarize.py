@@ -7,6 +7,7 @@ from turnfold.messages.tokens import count_message
 from turnfold.steps.handlers import CompressInput, Compression
 from turnfold.summarizers import prompt
 from turnfold.summarizers.replies import read_reply
+from turnfold.summarizers.retelling import retells_rules
 from turnfold.summarizers.transcript import Piece, Section, choose_mark, defuse, read_piece
 from turnfold.text.storable import storable
 from turnfold.text.tokens import count_text
@@ -23,8 +24,8 @@ def summarize(request: CompressInput) -> Compression:
     guidance = request.params.get("instructions") or ""
     if not isinstance(guidance, str):
         raise InvalidPolicy(f"The step's `instructions` must be text, not {type(guidance).__name__}.")
-    guidance = storable(guidance)
     attempt = prompt.ATTEMPTS[min(request.attempt, len(prompt.ATTEMPTS) - 1)]
+    rules = f"{attempt.rules}\n{storable(guidance)}".strip()
     window = request.model.window
     facts = attempt.facts if window >= _ROOMY_WINDOW and request.turns else 0
     # The summary is read again by the next call, so it may take only so much of a window.
@@ -33,17 +34,23 @@ def summarize(request: CompressInput) -> Compression:
     reply_room = min(int(cap * attempt.room) + 32 + request.attempt + facts * _FACT_TOKENS, window // 3)
 
     sections = _background(request, with_facts=window >= _ROOMY_WINDOW and attempt.share == 1)
-    fixed = sum(map(count_message, prompt.build(sections, "@000000", words, facts, guidance)))
+    fixed = sum(map(count_message, prompt.build(sections, "@000000", words, facts, rules)))
     piece = _next_piece(request, window - reply_room - fixed, attempt.share)
     sections += piece.sections
     mark = choose_mark(sections)
     reply = request.model.complete(
-        prompt.build(sections, mark, words, facts, guidance),
+        prompt.build(sections, mark, words, facts, rules),
         max_tokens=reply_room,
         schema=prompt.schema(facts) if facts else None,
     )
     try:
-        text, claims = read_reply(reply.text, mark)
+        shown = "\n".join(section.text for section in sections)
+        text, claims = read_reply(reply.text, mark, shown)
+        if retells_rules(text, shown):
+            raise ModelError(
+                "The model's reply retells its instructions, not the turns, so it was not stored. "
+                "If this lasts, use a larger model."
+            )
         text = _within_cap(text, request)
     except ModelError as error:
         error.usage = (reply.prompt_tokens, reply.completion_tokens)

@@ -16,6 +16,10 @@ _LARGEST_BODY = 8 << 20
 _CONNECT_SECONDS = 10.0
 
 
+class DeadlineMissed(Exception):
+    pass
+
+
 class Answer(NamedTuple):
     status: int
     body: object  # parsed JSON, or text
@@ -38,8 +42,11 @@ def post(client: openai.OpenAI, body: dict[str, Any], deadline: float) -> Answer
         return result.result(deadline)
     except ModelError:
         raise
-    except (TimeoutError, openai.APITimeoutError, httpx2.TimeoutException):
-        problem = f"{host} gave no whole reply in time (the deadline is {deadline:g} s). Check its load."
+    except (TimeoutError, openai.APITimeoutError, httpx2.TimeoutException) as late:
+        # A connection that was never made says nothing about the size of the request.
+        if not isinstance(late.__cause__, httpx2.ConnectTimeout):
+            raise DeadlineMissed from None
+        problem = f"{host} accepted no connection in time. Check OPENAI_BASE_URL and that the endpoint is up."
     except Exception as error:
         # Only the type: the text of a transport error can hold a header, and so the key.
         cause = type(error.__cause__ or error).__name__
