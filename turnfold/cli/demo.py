@@ -1,5 +1,7 @@
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -16,13 +18,14 @@ from turnfold.client import Turnfold
 from turnfold.errors import InvalidFile
 from turnfold.messages.turn import Turn
 from turnfold.migrations import migrate
-from turnfold.settings import Settings
+from turnfold.settings import Settings, variable
 from turnfold.stack import Postgres, Redis, scratch_folder
 from turnfold.storage.database import Database
 from turnfold.transfer.read import open_file
 from turnfold.transfer.records import ReadOptions
 
 CONVERSATION = "demo"
+_CALL_SECONDS = 600  # a first try is often with a model on a laptop's CPU
 
 
 @click.command("demo")
@@ -50,6 +53,8 @@ def command(
     if conversation is not None and file is None:
         raise click.UsageError("--conversation needs a FILE.")
     settings = Settings.load()
+    if settings.call_seconds == Settings.call_seconds and variable("call_seconds") not in os.environ:
+        settings = replace(settings, call_seconds=_CALL_SECONDS)
     out = console()
     if file:
         title, total, turns = _read(file, options, conversation, max_turns)

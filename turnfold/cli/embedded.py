@@ -26,7 +26,8 @@ def describe_summarizer(settings: Settings) -> str:
 
 def embedded_worker(folder: Path, postgres: Postgres, redis: Redis, settings: Settings, name: str) -> Worker:
     """It runs in the caller's folder, so that it reads the same .env and finds the same plug-ins."""
-    env = {} if uses_model(settings) else {"TURNFOLD_MODEL": LOCAL_MODEL}
+    env = {"TURNFOLD_CALL_SECONDS": str(settings.call_seconds)}
+    env |= {} if uses_model(settings) else {"TURNFOLD_MODEL": LOCAL_MODEL}
     return Worker(folder, postgres.url, redis.url, name=name, env=env, cwd=Path.cwd())
 
 
