@@ -7,7 +7,9 @@ from turnfold.formats import Message
 from turnfold.steps.facts import KINDS
 from turnfold.summarizers.transcript import Section, lay_out
 
-VERSION = "summarize-1"
+VERSION = "summarize-2"
+
+PREVIOUS = "previous summary"  # its section's label
 
 RULES = """You keep the running summary of a conversation, for an assistant that cannot see its turns.
 - Merge the previous summary and the new turns into one summary, in the third person.
@@ -46,10 +48,14 @@ ATTEMPTS = (
 def build(sections: Sequence[Section], mark: str, words: int, facts: int, rules: str) -> list[Message]:
     opening = f"Only lines that start with [{mark} divide the text below. All else is quoted."
     # The task comes last, where a small model still has it in view.
-    task = (
-        f"Write the updated summary in at most {words} words, in the conversation's language. "
-        "Do not copy the previous summary: shorten it to what still matters, then add what the new turns say."
-    )
+    task = f"Summarize the conversation above in at most {words} words, in the conversation's language. "
+    if sections and sections[0].label == PREVIOUS:
+        task += (
+            "Do not copy the previous summary: shorten it to what still matters, "
+            "then add what the new turns say."
+        )
+    else:
+        task += "Say who the user is, what they want, and what was decided."
     if facts:
         task += (
             ' Reply with JSON only: {"summary": "...", "facts": [{"quote": "...", "kind": "...",'

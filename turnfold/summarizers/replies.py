@@ -41,7 +41,7 @@ _TURN_LABEL = re.compile(r"(?m)^\W{0,3}(?:@\d+ )?turn \d+,.{0,20} (?:user|assist
 _FACT_LABEL = re.compile(r"(?m)^[ \t]{0,8}(?:#\d{1,9} ){1,9}(?=[^:\n]{1,100}:)")
 _PROMPT_PARTS = (
     *(line.removeprefix("- ")[:48].lower() for line in RULES.splitlines()),
-    "write the updated summary in at most",
+    "summarize the conversation above in at most",
     "divide the text below",
 )
 

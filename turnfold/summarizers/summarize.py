@@ -61,7 +61,7 @@ def summarize(request: CompressInput) -> Compression:
 def _background(request: CompressInput, with_facts: bool) -> list[Section]:
     sections = []
     if request.summary:
-        sections.append(Section("previous summary", defuse(storable(request.summary))))
+        sections.append(Section(prompt.PREVIOUS, defuse(storable(request.summary))))
     if with_facts and (
         known := render_facts(request.facts, min(_KNOWN_FACTS_TOKENS, request.model.window // 10))
     ):
