@@ -113,7 +113,8 @@ def test_the_async_client_has_the_same_methods_and_arguments():
         return {
             name: inspect.signature(method)
             for name, method in methods
-            if name[0] != "_" or name == "__init__"
+            # Only the async `run` has to know how much work it is given.
+            if (name[0] != "_" or name == "__init__") and name != "run"
         }
 
     assert public(AsyncTurnfold) == public(Turnfold)
