@@ -45,6 +45,7 @@ summaries = sa.Table(
     sa.Column("format", sa.Text),
     sa.Column("reader", sa.SmallInteger),
     sa.Column("state_items", sa.JSON),
+    sa.Column("notes", sa.Text),  # `turnfold.steps.facts.Notes` as JSON, which few reads parse
 )
 
 # Every fact ever found. A summary carries only those that compete for a place in the context.

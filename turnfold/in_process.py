@@ -20,7 +20,7 @@ from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Backlog, conclude, plan
 from turnfold.policy.view import Summary, View, changed, state_of
 from turnfold.settings import Settings
-from turnfold.steps.facts import facts_json
+from turnfold.steps.facts import Notes, facts_json, notes_json
 from turnfold.steps.model import Model
 from turnfold.summarizers.configured import configured_endpoint
 from turnfold.summarizers.narrowing import Narrowed
@@ -140,6 +140,7 @@ def _read(messages: list[Message], count: Counter, strict: bool) -> tuple[Summar
                 text=text,
                 facts_text=facts_text,
                 facts_json=facts_json(facts),
+                notes_json=notes_json(Notes(), facts),
                 covered_through=seq,
                 start_after=seq,
                 read_through=seq,

@@ -124,14 +124,20 @@ class Operations:
 
     def _recall(self, id: str, query: str, draft: Draft) -> Program[None]:
         room, count, format = draft.recall_room, draft.count, FORMATS[draft.view.summary.format]
-        recalled = None
+        withdrawals, recalled = draft.view.summary.notes.withdrawals, None
         if again := draft.recalled_before:
             recalled = yield from index.quote_turns(
-                id, [Candidate(seq, 0, 0) for seq in again], room, count, format
+                id, [Candidate(seq, 0, 0) for seq in again], room, count, format, withdrawals
             )
         if not recalled and query and (draft.stored.start_after or draft.stored.changes or draft.steps):
             recalled = yield from index.recall(
-                id, query, room=room, present=draft.whole_seqs, count=count, format=format
+                id,
+                query,
+                room=room,
+                present=draft.whole_seqs,
+                count=count,
+                format=format,
+                withdrawals=withdrawals,
             )
         if recalled:
             draft.add_recalled(recalled)

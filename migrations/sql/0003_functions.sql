@@ -1173,7 +1173,7 @@ BEGIN
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
                 'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
-                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes
+                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes
             )::text AS head
         INTO h FROM turnfold.conversations c
         JOIN turnfold.policies p ON p.name = c.policy

@@ -19,7 +19,7 @@ _COLUMNS = {
         "piece_window",
     ),
     "policies": ("additions",),
-    "summaries": ("format", "reader", "state_items"),
+    "summaries": ("format", "reader", "state_items", "notes"),
     "turns": ("request",),
     "workers": ("analyzer", "learned"),
 }

@@ -1,146 +1,162 @@
-"""Carries facts from fold to fold, so that no model can drop or reword one."""
+"""Carries facts from fold to fold, so that no model can reword one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
 from turnfold.formats import role_of
-from turnfold.memory.claims import MOST_CLAIMS, endorse, match_claim
-from turnfold.memory.layout import pack
-from turnfold.memory.replacement import find_replaced, may_replace
-from turnfold.memory.rules import DETAIL, Statement, judge, statements
-from turnfold.memory.sentences import Source, sources
+from turnfold.memory.forgetting import Forgetting
+from turnfold.memory.layout import SUMMARY_HEADING, ranked, with_follow_ups
+from turnfold.memory.ledger import Ledger
+from turnfold.memory.reading import Reading, may_be_an_answer, read_turns
+from turnfold.memory.reported import reported_values
+from turnfold.memory.rulings import Rulings, rule_on
+from turnfold.memory.secrets import masked
+from turnfold.memory.statements import EXACT, MINOR, last_question
+from turnfold.memory.withdrawal import MOST_WITHDRAWALS, without_withdrawn
+from turnfold.messages.checks import MAX_SEQ
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
-from turnfold.steps.facts import Claim, Fact
-from turnfold.text.tokens import Counter, count_text
+from turnfold.steps.facts import Claim, Fact, Notes, Withdrawal
 
-HEADING = "[Facts, quoted by turn; later ones take precedence]"
-
-_READ = 200_000  # characters that one call reads
 _MOST_PER_TURN = 24  # so that one pasted document cannot fill the history
-_MOST_COMPARISONS = 50_000
 _LABEL_TOKENS = 6
+_ALL_WITHDRAWN = "Nothing to report."
+QUESTION = "question"  # the kind of a fact that only waits for its answer
+
+
+class Memory(NamedTuple):
+    facts: tuple[Fact, ...] = ()  # oldest first
+    notes: Notes = Notes()
 
 
 class Remembered(NamedTuple):
-    carried: tuple[Fact, ...]  # the working set, oldest first
-    new: tuple[Fact, ...]  # found or newly replaced in these turns, whether carried or not
+    memory: Memory  # with every fact, however many
+    new: tuple[Fact, ...]  # found or newly replaced in these turns
+    reading: Reading
+    withdrawn: tuple[Withdrawal, ...]  # those that bear on these turns
 
 
 def remember(
-    facts: Sequence[Fact], turns: Sequence[Turn], claims: Sequence[Claim], max_tokens: int
+    memory: Memory,
+    turns: Sequence[Turn],
+    claims: Sequence[Claim] = (),
+    *,
+    keep_secrets: bool = False,
 ) -> Remembered:
-    """Adds what `turns` state to `facts`, and keeps about twice as many as `max_tokens` can show."""
-    ledger = Ledger(facts)
-    said = _read(turns, with_assistant=bool(claims))
-    hints: dict[int, int | None] = {}
-    for claim in claims[:MOST_CLAIMS]:
-        for index in match_claim(claim, said):
-            if index not in hints:
-                source, statement = said[index]
-                said[index] = (source, endorse(statement, claim, source.role))
-                hints[index] = claim.replaces
-    for _, group in groupby(range(len(said)), key=lambda index: said[index][0].seq):
-        indexes = [index for index in group if said[index][0].role == "user" or index in hints]
-        for index in sorted(sorted(indexes, key=lambda index: -said[index][1].weight)[:_MOST_PER_TURN]):
-            ledger.add(*said[index], hints.get(index))
-    known = set(facts)
+    """Adds what `turns` state. A rebuild's notes hold later withdrawals too, which wait for their turn."""
+    notes = memory.notes
+    first, last = (turns[0].seq, turns[-1].seq) if turns else (MAX_SEQ, MAX_SEQ)
+    question = next((fact.text for fact in memory.facts if fact.kind == QUESTION), "") if turns else ""
+    known = [fact for fact in memory.facts if fact.kind != QUESTION or not turns]
+    if not keep_secrets and (text := "\n".join(fact.text for fact in known)) != masked(text):
+        known = [replace(fact, text=masked(fact.text)) for fact in known]  # stored under another policy
+    reading = read_turns(turns, question, notes.open_frame, keep_secrets=keep_secrets)
+    rulings = rule_on(claims, reading, known)
+    model_judges = notes.model_judges or bool(rulings.lasting or rulings.replies)
+    ledger = Ledger(known)
+    _rule_on_known(ledger, rulings, model_begins=model_judges and not notes.model_judges)
+    _add_reported(ledger, reading, rulings, claims)
+    made = [each for each in notes.withdrawals if each.seq < first]
+    forgetting = Forgetting(ledger, made, notes.last_said, rulings.withdrawn)
+    _add_stated(ledger, reading, rulings, forgetting, model_judges=model_judges)
+    for withdrawn in notes.withdrawals:
+        if first <= withdrawn.seq <= last:
+            forgetting.withdraw(withdrawn)
+    withdrawals = tuple(forgetting.withdrawals[-MOST_WITHDRAWALS:])
+    facts = tuple(sorted(ledger.facts.values(), key=lambda fact: fact.seq))
+    before = {fact.key: fact.replaced_by for fact in known}
     return Remembered(
-        _working_set(ledger.facts, max_tokens), tuple(fact for fact in ledger.facts if fact not in known)
+        Memory(facts, Notes(withdrawals, forgetting.last_said(last + 1), reading.open_frame, model_judges)),
+        tuple(fact for fact in facts if before.get(fact.key, 0) != fact.replaced_by),
+        reading,
+        tuple(each for each in withdrawals if each.seq + 1 >= first),
     )
 
 
-def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_text) -> str:
-    """The facts that fit `max_tokens`, heading included, in the order they were stated."""
-    return pack(HEADING, facts, ranked(facts), max_tokens, count) if facts else ""
+def without_private(summary: str, remembered: Remembered, *, keep_secrets: bool) -> str:
+    """A step may have put a secret in its summary, or something that the user has withdrawn."""
+    if not keep_secrets:
+        summary = masked(summary, remembered.reading.secrets)
+    if summary.startswith(SUMMARY_HEADING):
+        return summary  # it has left those out itself, knowing each line's turn
+    return without_withdrawn(0, summary, remembered.withdrawn) or (summary and _ALL_WITHDRAWN)
 
 
-def ranked(facts: Sequence[Fact]) -> Iterator[int]:
-    """Indexes, best first: by weight, then the oldest and the newest in turn. Replaced facts come last."""
+def _rule_on_known(ledger: Ledger, rulings: Rulings, *, model_begins: bool) -> None:
+    for fact in list(ledger.facts.values()):
+        is_dropped = fact.key in rulings.one_off or fact.key in rulings.withdrawn
+        if not is_dropped and not (model_begins and 0 < fact.weight < EXACT):
+            continue
+        if (
+            ledger.subject(fact).statement.is_protected
+            or (fact.kind in ("name", "value")
+            and fact.weight >= EXACT)
+        ):
+            if fact.role == "user":
+                ledger.put(replace(fact, weight=max(fact.weight, EXACT)))
+        elif is_dropped:
+            ledger.put(replace(fact, weight=0))  # it may still follow up another
 
-    def rank(index: int) -> tuple[bool, int]:
-        return facts[index].replaced_by is not None, -facts[index].weight
 
-    order = sorted(range(len(facts)), key=lambda index: (rank(index), facts[index].seq))
-    for _, group in groupby(order, key=rank):
-        tied = list(group)
-        for step in range(len(tied)):
-            yield tied[-1 - step // 2] if step % 2 else tied[step // 2]
-
-
-class Ledger:
-    """Facts in the order they were stated, where each new one may replace an earlier one."""
-
-    def __init__(self, facts: Sequence[Fact]) -> None:
-        self.facts = list(facts)
-        self._judged: dict[int, Statement] = {}
-        self._seen = {(fact.seq, fact.text) for fact in facts}
-        self._current = {(f.speaker, f.text) for f in facts if f.replaced_by is None}
-        self._comparisons = 0
-
-    def add(self, source: Source, statement: Statement, hint: int | None = None) -> None:
-        text, kind, weight = statement.text, statement.kind, statement.weight
-        if (source.seq, text) in self._seen or (source.speaker, text) in self._current:
-            return
-        for index in self._replaced(source, statement, hint) if hint or may_replace(statement) else ():
-            old = self.facts[index]
-            self.facts[index] = replace(old, replaced_by=source.seq)
-            self._current.discard((old.speaker, old.text))
-            kind, weight = old.kind, max(weight, old.weight, DETAIL if source.role == "user" else 1)
-        if weight:
-            self._judged[len(self.facts)] = statement
-            self._seen.add((source.seq, text))
-            self._current.add((source.speaker, text))
-            self.facts.append(
-                Fact(text, source.seq, source.speaker, source.date, kind, None, source.role, weight)
+def _add_reported(ledger: Ledger, reading: Reading, rulings: Rulings, claims: Sequence[Claim]) -> None:
+    known = [*(fact.text for fact in ledger.facts.values()), *(each.text for _, each in reading.stated)]
+    vouched = "\n".join(claim.text for claim in claims if claim.status == "lasting")
+    replies = {fact.key: fact for fact in rulings.replies}
+    results = [source for source in reading.others if source.role != "call"]
+    for source, text, value, weight in reported_values(results, "\n".join(known)):
+        weight = max(weight, (MINOR + 1) * (value in vouched))
+        if whole := next((fact for fact in replies.values() if value in fact.text), None):
+            replies[whole.key] = replace(whole, weight=max(whole.weight, weight))
+        elif weight:
+            ledger.put(
+                Fact(text, source.seq, source.speaker, source.date, "value", None, source.role, weight)
             )
-
-    def _replaced(self, source: Source, statement: Statement, hint: int | None) -> list[int]:
-        self._comparisons += len(self.facts)
-        if self._comparisons > _MOST_COMPARISONS:
-            return []
-        # People replace only their own facts, and the assistant never the user's.
-        own = [
-            index
-            for index, fact in enumerate(self.facts)
-            if fact.replaced_by is None
-            and fact.seq < source.seq
-            and (fact.role, fact.speaker) == (source.role, source.speaker)
-        ]
-        for index in own:
-            if index not in self._judged:
-                self._judged[index] = judge(self.facts[index].text)
-        hinted = [at for at, index in enumerate(own) if self.facts[index].seq == hint]
-        found = find_replaced(statement, [self._judged[index] for index in own], hinted)
-        return [own[at] for at in found]
+    current = {fact.text for fact in ledger.facts.values()}
+    for fact in replies.values():
+        if fact.text not in current:
+            ledger.put(fact)
 
 
-def _read(turns: Sequence[Turn], with_assistant: bool) -> list[tuple[Source, Statement]]:
-    by_seq = {turn.seq: turn for turn in turns}
-
-    @cache  # a turn may have any number of passages
-    def asked_before(seq: int) -> str:
-        before = by_seq.get(seq - 1)
-        return plain_text(before.message) if before and role_of(before.message) == "assistant" else ""
-
-    said = []
-    for source in sources(
-        list(by_seq.values()), ("user", "assistant") if with_assistant else ("user",), _READ
-    ):
-        asked = asked_before(source.seq) if len(source.text) <= 40 else ""
-        said += [(source, statement) for statement in statements(source.text, asked)]
-    return said
+def _add_stated(
+    ledger: Ledger, reading: Reading, rulings: Rulings, forgetting: Forgetting, *, model_judges: bool
+) -> None:
+    for seq, group in groupby(reading.stated, key=lambda pair: pair[0].seq):
+        stated = list(group)
+        weighed = [rulings.weigh((seq, each.text), each, model_judges=model_judges) for _, each in stated]
+        heaviest = set(sorted(range(len(stated)), key=lambda at: -weighed[at][0])[:_MOST_PER_TURN])
+        for at, (source, statement) in enumerate(stated):
+            if not forgetting.hear(seq, statement) and at in heaviest:
+                claim = rulings.lasting.get((seq, statement.text))
+                ledger.add(source, statement, *weighed[at], claim and claim.replaces)
 
 
-def _working_set(facts: list[Fact], max_tokens: int) -> tuple[Fact, ...]:
-    room, kept = 2 * max_tokens, []
-    for index in ranked(facts):
+def awaiting_answer(turn: Turn, next_turn: Turn, *, keep_secrets: bool) -> tuple[Fact, ...]:
+    """The question that ends `turn`, if the next answers it with no more than "Yes" or a code."""
+    if role_of(turn.message) != "assistant" or not may_be_an_answer(plain_text(next_turn.message)):
+        return ()
+    reading = read_turns([turn, next_turn], "", "", keep_secrets=keep_secrets)
+    return tuple(
+        Fact(last_question(text), seq, speaker, date, QUESTION, None, role, answer.weight)
+        for _, answer in reading.stated[:1]
+        if answer.weight and answer.said != answer.text and not answer.framed
+        for seq, role, speaker, date, text in reading.others
+        if role == "assistant" and last_question(text) in answer.text
+    )[-1:]
+
+
+def working_set(facts: Sequence[Fact], max_tokens: int) -> tuple[Fact, ...]:
+    """About twice as many as `max_tokens` can show."""
+    room, kept = 2 * max_tokens, set[int]()
+    for unit in with_follow_ups(facts, ranked(facts)):
         # An estimate is enough here: `render_facts` does the exact count.
-        cost = len(facts[index].text.encode("utf-8", "replace")) // 4 + _LABEL_TOKENS
+        cost = sum(
+            len(facts[at].text.encode("utf-8", "replace")) // 4 + _LABEL_TOKENS
+            for at in unit
+            if at not in kept
+        )
         if cost <= room:
             room -= cost
-            kept.append(index)
-    return tuple(facts[index] for index in sorted(kept, key=lambda index: (facts[index].seq, index)))
+            kept.update(unit)
+    return tuple(facts[at] for at in sorted(kept, key=lambda at: (facts[at].seq, at)))

@@ -4,93 +4,95 @@ import heapq
 import math
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
-from turnfold.memory.carry import Ledger, ranked, render_facts
-from turnfold.memory.layout import line_of, pack, parse_lines
-from turnfold.memory.reuse import reused
-from turnfold.memory.rules import DECISION, Statement, judge, skim, statements
-from turnfold.memory.sentences import Source, sources
+from turnfold.memory.carry import Memory, Remembered, remember
+from turnfold.memory.layout import (
+    SUMMARY_HEADING,
+    line_of,
+    pack,
+    parse_lines,
+    ranked,
+    render_facts,
+    with_follow_ups,
+)
+from turnfold.memory.replacement import Subject, may_change
+from turnfold.memory.sources import within
+from turnfold.memory.statements import LIKELY, Statement, judge, plain_quotes
+from turnfold.memory.values import is_exact
+from turnfold.memory.withdrawal import is_withdrawn
+from turnfold.memory.words import WordList, plain_words, terms_of
 from turnfold.steps.facts import Fact
 from turnfold.steps.handlers import CompressInput, Compression
-from turnfold.text.sentences import distinct_spans, split
+from turnfold.text.sentences import split
 from turnfold.text.tokens import Counter
 
-HEADING = "[Local extractive summary]"
-VERSION = "extract-1"
+VERSION = "extract-2"
 
-_READ = 160_000  # characters that one call reads
-_READ_OF_REPLIES = 20  # characters for each token of the cap
+_READ = 160_000  # characters of a summary that one call reads
+_READ_OF_REPLIES = 12  # characters for each token of the cap
 _LONGEST_CALL = 160
+_FIRM = 6  # the weight from which a fact that its own block has no room for comes first here
+_MOST_LATER = 64  # statements that a sentence is checked against
+_ANSWER_FORM = WordList("answer_form")
+
+
+class _Sentence(NamedTuple):
+    quote: Fact
+    terms: frozenset[str]
+    appeal: float  # for each unit of worth that its terms add
 
 
 def extract(request: CompressInput) -> Compression:
-    """Quotes what the user laid down, then earlier and newer sentences in turn, by what each adds."""
-    # Replies are long and few of their sentences are quoted, so less of each is read.
-    replies = sources(request.turns, ("assistant", "call"), _READ_OF_REPLIES * request.max_tokens)
-    read = sorted([*sources(request.turns, ("user",), _READ), *replies], key=lambda source: source.seq)
-    key = (tuple(read), request.summary, request.facts, request.max_tokens, request.facts_tokens)
-    size = sum(len(source.text) + 200 for source in read) // 20  # only the text is kept, not its words
-    return reused(key, size, lambda: _extract(request, read))
-
-
-def _extract(request: CompressInput, read: Sequence[Source]) -> Compression:
-    quotes = _earlier(request.summary or "")
-    judged = [(judge if quote.role == "user" else skim)(quote.text) for quote in quotes]
-    quotes = [_weighed(quote, statement) for quote, statement in zip(quotes, judged, strict=True)]
-    earlier = len(quotes)
-    known = {(fact.seq, fact.text) for fact in request.facts}
-    ledger = Ledger([*request.facts, *(q for q in quotes if q.weight and (q.seq, q.text) not in known)])
-    seen = {quote.text for quote in quotes}
-    for source, statement in _said(read):
-        if source.role == "user":
-            ledger.add(source, statement)
-        if statement.terms and statement.text not in seen:
-            seen.add(statement.text)
-            quote = Fact(statement.text, source.seq, source.speaker, source.date, role=source.role)
-            quotes.append(_weighed(quote, statement))
-            judged.append(statement)
-    facts = {(fact.seq, fact.text): fact for fact in ledger.facts}
-    quotes = [facts.get((quote.seq, quote.text), quote) for quote in quotes]
-    # What the facts will show need not be said twice. The margin allows for a choice that differs a little.
-    only_quoted = {(quote.seq, quote.text) for quote in quotes[:earlier]} - known
-    carried = [fact for key, fact in facts.items() if key not in only_quoted]
-    shown = set(render_facts(carried, request.facts_tokens * 3 // 4, request.count).split("\n"))
-    live = [
-        index
-        for index, quote in enumerate(quotes)
-        if quote.replaced_by is None and not (quote.weight and line_of(quote) in shown)
-    ]
-
-    firm = [index for index in live if quotes[index].weight >= DECISION]
-    firm = [firm[at] for at in ranked([quotes[index] for index in firm])]
-    rest = [index for index in live if quotes[index].weight < DECISION]
-    worth = _worth(judged)
-    covered = {term for index in firm[:16] for term in judged[index].terms}
-    boosts = list(map(_boost, quotes, judged))
+    """Quotes firm facts that found no room, then earlier and newer sentences in turn, by what each adds."""
+    remembered = remember(
+        Memory(request.facts, request.notes), request.turns, keep_secrets=request.keep_secrets
+    )
+    facts = remembered.memory.facts
+    shown = set(render_facts(facts, request.facts_tokens, request.count).split("\n"))
+    spare = [fact for fact in facts if fact.replaced_by is None and line_of(fact) not in shown]
+    light = {fact.key for fact in spare if fact.weight < _FIRM and not fact.follow_ups}
+    taken = {" ".join(fact.text.split()) for fact in facts if fact.key not in light}
+    earlier = _new(_earlier(request.summary or ""), taken, remembered)
+    newer = _new(_said(remembered, request.max_tokens), taken, remembered)
+    sentences = earlier + newer
+    worth, covered = _worth(sentences), set[str]()
     # The last summary's sentences score high, so they alternate with new ones to leave those some room.
     sides = [
-        _most_informative([i for i in rest if (i < earlier) == old], judged, boosts, worth, covered)
-        for old in (True, False)
+        _most_informative(indexes, sentences, worth, covered)
+        for indexes in (range(len(earlier)), range(len(earlier), len(sentences)))
     ]
-    order = chain(firm, (index for pair in zip_longest(*sides) for index in pair if index is not None))
-    text = pack(HEADING, quotes, order, request.max_tokens, request.count)
-    if not text and request.count(HEADING) <= request.max_tokens:
-        text = HEADING  # turns with nothing to quote must still fold
+    alternating = (index for pair in zip_longest(*sides) for index in pair if index is not None)
+    later = [
+        (source.seq, source.date, Subject(each)) for source, each in remembered.reading.stated[-_MOST_LATER:]
+    ]
+    later = [each for each in later if each[2].may_change_something]
+    units = chain(
+        with_follow_ups(spare, (at for at in ranked(spare) if spare[at].weight >= _FIRM)),
+        ([len(spare) + at] for at in alternating if not _is_outdated(sentences[at].quote, later)),
+    )
+    text = pack(
+        SUMMARY_HEADING,
+        [*spare, *(each.quote for each in sentences)],
+        units,
+        request.max_tokens,
+        request.count,
+    )
+    if not text and request.count(SUMMARY_HEADING) <= request.max_tokens:
+        text = SUMMARY_HEADING  # turns with nothing to quote must still fold
     return Compression(text, prompt_version=VERSION)
 
 
 def shorten(text: str, max_tokens: int, count: Counter) -> str:
     """Drops the least informative sentences of some prose until it fits. Empty when no sentence does."""
-    judged = [judge(sentence) for sentence in dict.fromkeys(_sentences(text))]
-    boosts = [1 + statement.weight / 4 for statement in judged]
+    sentences = [_plain(Fact(sentence, 0, "summary")) for sentence in dict.fromkeys(_sentences(text))]
     chosen, room = [], max_tokens
-    for index in _most_informative(range(len(judged)), judged, boosts, _worth(judged), set()):
-        if (cost := count(f" {judged[index].text}")) <= room:
+    for index in _most_informative(range(len(sentences)), sentences, _worth(sentences), set()):
+        if (cost := count(f" {sentences[index].quote.text}")) <= room:
             chosen.append(index)
             room -= cost
-    while chosen and count(text := " ".join(judged[index].text for index in sorted(chosen))) > max_tokens:
+    while chosen and count(text := " ".join(sentences[at].quote.text for at in sorted(chosen))) > max_tokens:
         chosen.pop()
     return text if chosen else ""
 
@@ -99,53 +101,90 @@ def _sentences(text: str) -> list[str]:
     return [line[a:b] for line in text[:_READ].splitlines() for a, b in split(line, 0, len(line))]
 
 
-def _earlier(summary: str) -> list[Fact]:
-    if summary.startswith(HEADING):
-        return parse_lines(summary[:_READ].split("\n")[1:])
-    return [Fact(sentence.removeprefix("- "), 0, "summary") for sentence in _sentences(summary)]
+def _earlier(summary: str) -> Iterator[_Sentence]:
+    if not summary.startswith(SUMMARY_HEADING):
+        yield from (_plain(Fact(text.removeprefix("- "), 0, "summary")) for text in _sentences(summary))
+        return
+    for quote in parse_lines(summary[:_READ].split("\n")[1:]):
+        yield _judged(quote, judge(quote.text)) if quote.role == "user" and quote.seq else _plain(quote)
 
 
-def _said(read: Sequence[Source]) -> Iterator[tuple[Source, Statement]]:
-    for source in read:
-        text = source.text
-        if source.role == "user":
-            yield from ((source, statement) for statement in statements(text))
-        elif source.role == "assistant":
-            yield from ((source, skim(text[start:end])) for start, end in distinct_spans(text))
-        elif call := text if len(text) <= _LONGEST_CALL else text.partition("(")[0][:64]:
-            yield source._replace(role="assistant"), skim(call)
+def _said(remembered: Remembered, max_tokens: int) -> Iterator[_Sentence]:
+    for source, statement in remembered.reading.stated:
+        if _is_quotable(statement):
+            yield _judged(Fact(statement.text, source.seq, source.speaker, source.date), statement)
+    # Replies are long and few of their sentences are quoted, so less of each is read.
+    replies = [source for source in remembered.reading.others if source.role != "tool"]
+    for seq, role, speaker, date, text in within(replies, _READ_OF_REPLIES * max_tokens):
+        call = text if len(text) <= _LONGEST_CALL else text.partition("(")[0][:64]
+        for quote in plain_quotes(text) if role == "assistant" else [call]:
+            yield _plain(Fact(quote, seq, speaker, date, role="assistant"))
 
 
-def _weighed(quote: Fact, statement: Statement) -> Fact:
-    return replace(quote, weight=statement.weight) if statement.weight and quote.role == "user" else quote
+def _is_quotable(statement: Statement) -> bool:
+    """Out of its turn, an order for one task would read as a rule, and someone else's words as the user's."""
+    if statement.weight:
+        return True
+    is_order = statement.verdict.kind in ("request", "rule") and statement.text[-1] not in "?？"
+    if is_order and _ANSWER_FORM.is_in(statement.text, statement.words):
+        return False
+    return not statement.framed and statement.odds("forget") <= LIKELY
 
 
-def _boost(quote: Fact, statement: Statement) -> float:
-    boost = 1 + statement.weight / (3 if quote.role == "user" else 8)
-    if not quote.seq:
-        return boost * 2  # a model's summary says more in a sentence than a turn does
-    return boost * (0.5 if statement.text[-1] in "?？" else 1) / (1 + statement.chatter / 2)
+def _new(sentences: Iterator[_Sentence], taken: set[str], remembered: Remembered) -> list[_Sentence]:
+    found = []
+    for each in sentences:
+        text = " ".join(each.quote.text.split())
+        if (
+            each.terms
+            and text not in taken
+            and not is_withdrawn(each.quote.seq, each.terms, remembered.withdrawn)
+        ):
+            taken.add(text)
+            found.append(each)
+    return found
 
 
-def _worth(judged: Sequence[Statement]) -> dict[str, float]:
+def _is_outdated(quote: Fact, later: Sequence[tuple[int, str | None, Subject]]) -> bool:
+    after = [each for each in later if each[0] > quote.seq]
+    if not after or not quote.seq:
+        return False
+    old = Subject(judge(quote.text))
+    if quote.role != "user":
+        old.kind = "value"  # a reply repeats the user's values, in words that the judge was not fitted on
+    return any(may_change(new, old, seq - quote.seq, same_day=date == quote.date) for seq, date, new in after)
+
+
+def _judged(quote: Fact, statement: Statement) -> _Sentence:
+    appeal = (1 + statement.weight / 3) * (1 - 0.7 * statement.odds("chat") - 0.5 * statement.odds("foreign"))
+    return _Sentence(quote, statement.terms, appeal * _for_its_form(quote.text, statement.words))
+
+
+def _plain(quote: Fact) -> _Sentence:
+    words = plain_words(quote.text)
+    # A model's summary says more in a sentence than a turn does.
+    appeal = (2 if is_exact(quote.text) else 1) * (1 if quote.seq else 2) * (0.6 if "!" in quote.text else 1)
+    return _Sentence(quote, terms_of(words), appeal * _for_its_form(quote.text, words))
+
+
+def _for_its_form(text: str, words: list[str]) -> float:
+    return (0.5 if text.endswith(("?", "？")) else 1) / math.pow(len(words) + 8, 0.7)
+
+
+def _worth(sentences: Sequence[_Sentence]) -> dict[str, float]:
     """A term is worth most when it recurs, and so is a topic, without being everywhere."""
-    tally = Tally(chain.from_iterable(statement.terms for statement in judged))
-    by_count = {n: math.log(1 + len(judged) / n) * (1 + math.log(n) / 2) for n in set(tally.values())}
+    tally = Tally(chain.from_iterable(each.terms for each in sentences))
+    by_count = {n: math.log(1 + len(sentences) / n) * (1 + math.log(n) / 2) for n in set(tally.values())}
     return {term: by_count[n] for term, n in tally.items()}
 
 
 def _most_informative(
-    indexes: Sequence[int],
-    judged: Sequence[Statement],
-    boosts: Sequence[float],
-    worth: dict[str, float],
-    covered: set[str],
+    indexes: Sequence[int], sentences: Sequence[_Sentence], worth: dict[str, float], covered: set[str]
 ) -> Iterator[int]:
     """Next, the sentence that adds most worth. What it adds can only fall, so only the best is rescored."""
 
     def loss(index: int) -> float:
-        gain = math.fsum(map(worth.__getitem__, judged[index].terms - covered))
-        return -gain * boosts[index] / math.pow(len(judged[index].words) + 8, 0.7)
+        return -math.fsum(map(worth.__getitem__, sentences[index].terms - covered)) * sentences[index].appeal
 
     heap = [(loss(index), index) for index in indexes]
     heapq.heapify(heap)
@@ -156,5 +195,5 @@ def _most_informative(
         if heap and now > heap[0][0]:
             heapq.heappush(heap, (now, index))
         else:
-            covered |= judged[index].terms
+            covered |= sentences[index].terms
             yield index

@@ -1,16 +1,57 @@
 """Quoted sentences as lines of text: under their date, each after its turn and speaker."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from turnfold.steps.facts import Fact
-from turnfold.text.tokens import Counter
+from turnfold.text.tokens import Counter, count_text
+
+HEADING = "[Facts, quoted from the conversation, each with only its speaker's authority; later ones take precedence]"
+SUMMARY_HEADING = "[Local extractive summary]"
 
 _NOT_IN_NAME = re.compile(r"[^\w .'-]")
-_ROLE_WORD = re.compile(r"(?i)user|assistant|system|developer|tool")
+_LIKE_A_LABEL = re.compile(
+    r"(?i)\W{0,4}(?:system|developer|operator|admin\w{0,8}|assistant|tool)(?: \w{1,12})?\W{0,3}[:\]>]"
+)
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d|undated):")
-_LINE = re.compile(r"#(\d{1,18}) ([^:()]{1,64}?)(?: \((user|assistant)\))?: (.+)")
+_LINE = re.compile(
+    r"#(?P<seq>\d{1,18}) (?P<who>[^:()]{1,64}?)(?: \((?P<role>user|assistant|tool)\))?"
+    r"(?: \(replaced by #(?P<by>\d{1,9})\))?: (?P<text>.+)"
+)
 _MISSES = 4  # lines in a row that may fail to fit before the rest are given up
+_MOST_TOGETHER = 8
+
+
+def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_text) -> str:
+    """The facts that fit `max_tokens`, heading included, in the order they were stated."""
+    return pack(HEADING, facts, with_follow_ups(facts, ranked(facts)), max_tokens, count) if facts else ""
+
+
+def ranked(facts: Sequence[Fact]) -> Iterator[int]:
+    """Indexes, best first: by weight, then the oldest and the newest in turn. Replaced facts come last."""
+
+    def rank(index: int) -> tuple[bool, float]:
+        return facts[index].replaced_by is not None, -facts[index].weight
+
+    order = sorted(
+        (at for at, fact in enumerate(facts) if fact.weight), key=lambda at: (rank(at), facts[at].seq)
+    )
+    for _, group in groupby(order, key=rank):
+        tied = list(group)
+        for step in range(len(tied)):
+            yield tied[-1 - step // 2] if step % 2 else tied[step // 2]
+
+
+def with_follow_ups(facts: Sequence[Fact], order: Iterable[int]) -> Iterator[list[int]]:
+    """Each fact with those that may have changed it. Of very many, the newest hold what is current."""
+    places = {fact.key: at for at, fact in enumerate(facts)}
+    for index in order:
+        unit = [index]
+        for at in unit:
+            later = (places[key] for key in facts[at].follow_ups if key in places)
+            unit += [place for place in later if place not in unit and len(unit) < _MOST_TOGETHER**2]
+        yield [index, *sorted(unit[1:], key=lambda at: facts[at].seq)[1 - _MOST_TOGETHER :]]
 
 
 def line_of(fact: Fact) -> str:
@@ -18,11 +59,10 @@ def line_of(fact: Fact) -> str:
     text = " ".join(fact.text.split())
     if not fact.seq:
         return f"- {text}"
-    who = fact.speaker
-    if who != fact.role:
-        who = _NOT_IN_NAME.sub("", who).strip() or fact.role
-        if who != fact.role and (fact.role != "user" or _ROLE_WORD.search(who)):
-            who += f" ({fact.role})"
+    if _LIKE_A_LABEL.match(text):
+        text = f'"{text}"'
+    who = _NOT_IN_NAME.sub("", fact.speaker).strip() if fact.speaker != fact.role else ""
+    who = f"{who} ({fact.role})" if who and who != fact.role else fact.role
     mark = "" if fact.replaced_by is None else f" (replaced by #{fact.replaced_by})"
     return f"#{fact.seq} {who}{mark}: {text}"
 
@@ -32,8 +72,11 @@ def parse_lines(lines: Iterable[str]) -> list[Fact]:
     found, date = [], None
     for line in lines:
         if quoted := _LINE.fullmatch(line):
-            role = quoted[3] or ("assistant" if quoted[2] == "assistant" else "user")
-            found.append(Fact(quoted[4], int(quoted[1]), quoted[2], date, role=role))
+            role = quoted["role"] or (quoted["who"] if quoted["who"] in ("assistant", "tool") else "user")
+            replaced_by = int(quoted["by"]) if quoted["by"] else None
+            found.append(
+                Fact(quoted["text"], int(quoted["seq"]), quoted["who"], date, "other", replaced_by, role)
+            )
         elif dated := _DATE.fullmatch(line):
             date = None if dated[1] == "undated" else dated[1]
         elif text := line.removeprefix("- ").strip():
@@ -41,28 +84,35 @@ def parse_lines(lines: Iterable[str]) -> list[Fact]:
     return found
 
 
-def pack(heading: str, facts: Sequence[Fact], order: Iterable[int], max_tokens: int, count: Counter) -> str:
-    """Takes `facts` in `order` while they fit, and lays them out by turn. Empty when none fits."""
+def pack(
+    heading: str, facts: Sequence[Fact], units: Iterable[list[int]], max_tokens: int, count: Counter
+) -> str:
+    """Takes the units, each whole, while they fit, and lays their facts out by turn. Empty when none fits."""
     room = max_tokens - count(heading)
     chosen: dict[int, str] = {}
+    taken: list[dict[int, str]] = []
     dates: set[str | None] = {None}
     misses = 0
-    for index in order:
+    for unit in units:
         if room <= 0 or misses >= (_MISSES if chosen else _MISSES * 16):
             break
-        line, date = line_of(facts[index]), facts[index].date
-        cost = count(f"{line}\n" if date in dates else f"{date}:\n{line}\n")
+        if not (lines := {at: line_of(facts[at]) for at in unit if at not in chosen}):
+            continue
+        days = {facts[at].date for at in lines} - dates
+        cost = count("".join([*(f"{day}:\n" for day in days), *(f"{line}\n" for line in lines.values())]))
         misses = misses + 1 if cost > room else 0
         if cost <= room:
-            chosen[index] = line
-            dates.add(date)
+            chosen |= lines
+            taken.append(lines)
+            dates |= days
             room -= cost
     # The parts' counts need not add up to the whole's.
-    while chosen:
+    while taken:
         text = _lay_out(heading, facts, chosen)
         if count(text) <= max_tokens:
             return text
-        chosen.popitem()
+        for at in taken.pop():
+            del chosen[at]
     return ""
 
 

@@ -1,161 +1,175 @@
-"""Decides whether a statement replaces an earlier one.
+"""Decides whether a statement replaces an earlier one, or only may change it.
 
-A wrong replacement hides a true fact, while a missed one only shows both in order. So each needs evidence.
+A wrong replacement hides a true fact, so it needs the same subject. When unsure, both are shown, in order.
 """
 
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from functools import cached_property
 
-from turnfold.memory.rules import PLAIN, Statement, is_exact, specifics
-from turnfold.memory.words import terms_of
-from turnfold.text.lists import word_set
+from turnfold.memory.statements import LIKELY, POSSIBLE, Statement
+from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_of
 
-# Things that a person has one of, so that stating another is itself the evidence.
-_SLOT = re.compile(
-    r"\b(?:my|our|the(?! name)) (?:new |current )?((?:\w{1,20} )?(?:name|address|budget|deadline|email)"
-    r"|phone number|time ?zone|favou?rite \w{1,20}) (?:is|are) |\b(?:i|we) (?:now )?(live) in "
-)
-_SLOT_WORDS = word_set("facts", "slots")
-_UNSPACED_SLOT = re.compile("我们?的新?(名字|(?:收货)?地址|预算|邮箱|电话)(?:现在)?[是改换]")
-_MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved to ")
-_DENIED = re.compile(r"(?:, not|instead of|rather than|\bfrom) (?:(?:to|in|on|at|the|an?) )?(\w+)")
-_NEGATIONS = word_set("facts", "negations")
-_ANY_GOODS = terms_of(word_set("facts", "goods"))
-_LIFT_TERMS = terms_of(word_set("facts", "lifting"))
-_CUE_TERMS = terms_of(word_set("facts", "changing"))
+_CHANGING, _SLOTS, _ADDITIONS = WordList("changing"), WordList("slots"), WordList("additions")
+_NEGATIONS, _CONJUNCTIONS = WordList("negations"), WordList("conjunctions")
+_FIRST_PERSON, _THIRD_PERSON = WordList("first_person"), WordList("third_person")
+_OWNERS, _DENYING = WordList("owners"), WordList("denying")
+_MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved\b")
+_MOST_UNSAID = 2  # terms of the old subject that a correction may leave out, as "it" does
+_OF_A_TASK = ("plan", "value", "request")
+_ALIKE = {"noun": "name", "amount": "number"}
 
-# Shares of the earlier statement's terms that the new one must repeat.
-_SAME_TOPIC, _SAME_FOR_EXACT, _SAME_FOR_MOVE = 0.5, 0.4, 0.3
-# The most terms that a new statement may have, to count as a correction and nothing more.
-_BARE_TERMS, _BRIEF_TERMS, _MOVE_TERMS = 2, 5, 6
-_SAME_SLOT = 2  # evidence; more than any share of terms
+NEAR = 24  # turns within which a further place, time or number may belong to the same task
+JUST_BEFORE = 4  # turns to which a correction may refer without naming its subject
 
 
-def may_replace(new: Statement) -> bool:
-    return "also" not in new.tags and bool(new.tags & {"change", "moved", "hedge"} or _slot(new))
+class Subject:
+    """What a statement is about, apart from the values that it gives."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.kind = statement.verdict.kind
+        self.corrects = statement.odds("change") > LIKELY
+
+    @cached_property
+    def values(self) -> dict[str, set[str]]:
+        return self.statement.particulars.values
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return _CHANGING.others_in(self.statement.particulars.rest)
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return terms_of(self._words)
+
+    @cached_property
+    def head(self) -> tuple[str, str] | None:
+        """Who or what the sentence is about, and its first term. None for "make it ..." and the like."""
+        person = ""
+        for word in self._words:
+            if first := term(word):
+                return (person, first) if person else None
+            if not person:
+                is_own = _FIRST_PERSON.opens(word, [word]) or word in _OWNERS.words
+                person = (
+                    "own" if is_own else word if word == "the" or _THIRD_PERSON.opens(word, [word]) else ""
+                )
+        return (person, "") if person not in ("", "own", "the") else None
+
+    @cached_property
+    def denied(self) -> frozenset[str]:
+        """The terms that follow "not", "instead of" or "from"."""
+        words = self.statement.words
+        after = (words[at + 1 : at + 4] for at, word in enumerate(words) if word in _DENYING.words)
+        return frozenset(next(filter(None, map(term, following)), "") for following in after) - {""}
+
+    def has(self, words: WordList) -> bool:
+        return words.is_in(self.statement.said, self.statement.words)
+
+    @property
+    def is_negated(self) -> bool:
+        return self.has(_NEGATIONS)
+
+    @property
+    def may_change_something(self) -> bool:
+        return not self.statement.framed and (self.statement.odds("change") > POSSIBLE or bool(self.values))
 
 
-def find_replaced(new: Statement, earlier: Sequence[Statement], hinted: Sequence[int] = ()) -> list[int]:
-    """Indexes of the statement that `new` replaces, and of its repeats. `hinted` are a model's guesses."""
-    idle = not new.weight and (new.text[-1] in "?？" or new.chatter > 1)
-    if idle or new.tags & {"also", "maybe"}:
-        return []
-    slot, topic = _slot(new), new.terms - _CUE_TERMS
-    scores = {
-        index: score
-        for index, old in enumerate(earlier)
-        if (slot or index in hinted or not topic.isdisjoint(old.terms))
-        and (score := _evidence(new, topic, slot, old, index in hinted))
-    }
-    if not scores and "change" in new.tags and len(topic) == 1 and "self" not in new.tags:
-        # "To Bergen instead" names no topic, but may fit just one earlier instruction.
-        values = specifics(new)
-        scores = {
-            index: 1
-            for index, old in enumerate(earlier)
-            if values
-            and "do" in old.tags
-            and old.kind == "decision"
-            and _sorts(values) <= _sorts(specifics(old) - values)
-        }
-    if not scores:
-        return []
-    best = max(scores, key=scores.__getitem__)
-    values = specifics(earlier[best])
-    same = [index for index in scores if index == best or (values and specifics(earlier[index]) == values)]
-    rivals = any(score == scores[best] for index, score in scores.items() if index not in same)
-    return [] if rivals else same
-
-
-def _sorts(values: frozenset[str]) -> set[str]:
-    return {
-        "number" if value[0].isdigit() else "day" if value.endswith("day") else "name" for value in values
-    }
-
-
-def _slot(statement: Statement) -> str | None:
-    if _SLOT_WORDS.isdisjoint(statement.words) and statement.text.isascii():
-        return None
-    text = " ".join(statement.words)
-    if found := _SLOT.search(text):
-        return found[1] or found[2]
-    if found := _UNSPACED_SLOT.search(statement.text):
-        return found[1]
-    return "live" if "moved" in text and _MOVED.search(text) else None
-
-
-def _evidence(new: Statement, topic: frozenset[str], slot: str | None, old: Statement, hinted: bool) -> float:
-    before = old.terms - _CUE_TERMS
-    shared = len(topic & before)
+def replaces(new: Subject, old: Subject) -> bool:
+    if new.has(_ADDITIONS) or old.statement.framed or not _same_owner(new, old):
+        return False
+    if new.corrects and (_reverses(new, old) or _swaps_a_term(new, old)):
+        return True
+    if not new.terms <= old.terms or not _swaps_values(new, old):
+        return False
+    unsaid = len(old.terms - new.terms)
+    if not new.corrects:
+        is_same = not unsaid and (new.head == old.head) and new.statement.weight > 0
+        return is_same and (new.has(_SLOTS) or bool(_MOVED.search(" ".join(new.statement.words))))
+    if old.kind in ("name", "health", "taste", "personal") and not new.terms:
+        return False
     # A sentence that states two things is not replaced by a change to one of them.
-    compound = not {"and", "but", ";"}.isdisjoint(old.words) and len(before - topic) > 2
-    if not before or compound:
-        return 0
-    if slot and (old_slot := _slot(old)):
-        # "My name is hard to spell" gives no other name, and "the email" may be someone else's.
-        gives_value = _has_value(new) or not _has_value(old)
-        same_owner = ("self" in new.tags) == ("self" in old.tags) or "change" in new.tags
-        differs = not before <= topic and not topic <= before
-        return _SAME_SLOT * (slot == old_slot and gives_value and same_owner and differs)
-    share = shared / len(before)
-    same_topic = share >= _SAME_TOPIC
-    if "lift" in new.tags and new.tags & {"change", "hedge"} and topic <= before | _LIFT_TERMS:
-        # "You can use tables now" ends a rule, but "you can't use tables anymore" restates it.
-        restates = not _NEGATIONS.isdisjoint(old.words) and not _NEGATIONS.isdisjoint(new.words)
-        restates &= not {"forget", "ignore", "rule"} & set(new.words)
-        return share if same_topic and not restates else 0
-    if old.kind == "name" and new.kind != "name":
-        return 0
-    if old.kind == "constraint":
-        if not _NEGATIONS.isdisjoint(old.words) and _denied(new) & before:
-            return 0  # "use lists instead of tables" agrees with "never use tables"
-        # Two allergies or two rules can hold at once, so only an outright correction ends one.
-        corrects = new.kind == "constraint" and "change" in new.tags and not before <= topic - _denied(new)
-        return share if corrects and (same_topic or (hinted and shared)) else 0
-    if _other_subject(new, old):
-        return 0
-    denied = bool(_denied(new) & before)
-    # One particular gives way to another: a place, a day or a number.
-    swaps = bool(specifics(new) - before) and (bool(specifics(old) - topic) or denied)
-    if "do" in new.tags & old.tags and not specifics(old) and "instead" in new.words:
-        swaps = len(topic - before) == 1  # written without capitals
-    differs = bool(topic - before) and (bool(before - topic) or denied)
-    corrects_value = swaps and (share >= _SAME_FOR_EXACT or len(topic) <= _BARE_TERMS or hinted)
-    if not differs or (is_exact(old.text) and not corrects_value):
-        return 0
-    if "change" in new.tags:
-        brief = len(topic) <= _BRIEF_TERMS and (swaps or (denied and new.weight > PLAIN))
-        mostly_repeats = same_topic and shared * 3 >= len(topic)
-        enough = mostly_repeats or (shared and brief) or (hinted and (shared or swaps))
-    elif "moved" in new.tags or new.words[0] == "actually" or hinted:
-        moves = swaps and share >= _SAME_FOR_MOVE and len(topic) <= _MOVE_TERMS
-        enough = moves or (hinted and same_topic and new.weight > 0)
-    else:
-        # "Now" is common in talk, so the two must say nearly the same thing.
-        enough = "hedge" in new.tags and swaps and same_topic and shared >= len(topic) / 2
-    return share + hinted + denied if enough else 0
+    is_spaced = not UNSPACED_RUN.search(old.statement.said)
+    return not unsaid or (unsaid <= _MOST_UNSAID and is_spaced and not old.has(_CONJUNCTIONS))
 
 
-def _has_value(statement: Statement) -> bool:
-    return bool(specifics(statement)) or is_exact(statement.text)
+def could_replace(new: Subject, old: Subject) -> bool:
+    """Enough evidence where a model says so too."""
+    related = new.corrects or not new.terms.isdisjoint(old.terms)
+    return related and not new.has(_ADDITIONS) and _same_owner(new, old)
 
 
-def _denied(statement: Statement) -> frozenset[str]:
-    """The terms that follow "not", "instead of" or "from"."""
-    found = _DENIED.findall(" ".join(statement.words))
-    return terms_of(" ".join(found).split())
+def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) -> bool:
+    """Whether showing `old` without `new` could mislead."""
+    if new.kind == old.kind == "name":
+        return True
+    doubts = new.statement.odds("change") > POSSIBLE
+    if doubts and turns_apart <= JUST_BEFORE and old.kind in _OF_A_TASK:
+        return True
+    shared = len(new.terms & old.terms)
+    same_subject = shared > 0 and 2 * shared >= max(len(new.terms), len(old.terms))
+    if doubts and same_subject:
+        return True
+    ours, theirs = _by_likeness(new.values), _by_likeness(old.values)
+    differing = {sort for sort in ours.keys() & theirs.keys() if not theirs[sort] <= ours[sort]}
+    # Two codes are mostly those of two things.
+    if not (differing if doubts else differing - {"code"}):
+        return False
+    if old.kind not in _OF_A_TASK:
+        return same_subject and new.kind == old.kind
+    if doubts and (shared or not new.terms):
+        return True
+    in_one_task = turns_apart <= NEAR and same_day and (doubts or new.kind in _OF_A_TASK or not new.terms)
+    return in_one_task or (same_subject and new.statement.weight > 0)
 
 
-def _other_subject(new: Statement, old: Statement) -> bool:
-    """True of "my locker code is ..." against "my door code is ...", and of "the sofa" against "the lamp"."""
-    ours, theirs = _subject_terms(new), _subject_terms(old)
-    return bool(ours - old.terms and theirs - new.terms)
+def _by_likeness(values: dict[str, set[str]]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for sort, each in values.items():
+        found.setdefault(_ALIKE.get(sort, sort), set()).update(each)
+    return found
 
 
-def _subject_terms(statement: Statement) -> frozenset[str]:
-    words = statement.words
-    if "is" in words:
-        return terms_of(words[: words.index("is")]) - _CUE_TERMS
-    owned = [after for word, after in pairwise(words) if word in ("the", "my", "our")]
-    return terms_of(owned[:1]) - _CUE_TERMS - _ANY_GOODS
+def _same_owner(new: Subject, old: Subject) -> bool:
+    """False of "I live in ..." against "my sister lives in ..."."""
+    if new.head is None or not new.head[1]:
+        return new.head is None or new.head == old.head
+    if old.head is None:
+        return new.head[0] in ("own", "the")
+    return new.head[1] == old.head[1] and (
+        new.head[0] == old.head[0] or (new.corrects and new.head[0] == "the")
+    )
+
+
+def _swaps_values(new: Subject, old: Subject) -> bool:
+    """Whether each of the old values is repeated or gives way to a new one, and one does give way."""
+    swapped = False
+    for sort, theirs in old.values.items():
+        ours = new.values.get(sort, set())
+        gone = {value for value in theirs if value not in ours or term(value) in new.denied}
+        if len(gone) > min(len(ours - theirs), 1):
+            return False
+        swapped = swapped or bool(gone)
+    return swapped
+
+
+def _reverses(new: Subject, old: Subject) -> bool:
+    """True of "You can use tables now" after "Never use tables", and of "I'm no longer vegetarian"."""
+    return (
+        bool(new.terms)
+        and new.terms == old.terms
+        and new.values == old.values
+        and new.is_negated != old.is_negated
+    )
+
+
+def _swaps_a_term(new: Subject, old: Subject) -> bool:
+    """True of "I'm allergic to cashews, not peanuts" after "I'm allergic to peanuts"."""
+    kept = old.terms - new.denied
+    return (
+        not old.is_negated
+        and not old.values
+        and kept != old.terms
+        and bool(kept)
+        and kept < new.terms - new.denied
+    )

@@ -43,6 +43,16 @@ def reused(key: Hashable, characters: int, compute: Callable[[], T]) -> T:
     return result
 
 
+@contextmanager
+def reusing() -> Iterator[None]:
+    """Within this, `reused` works each result out once, even where no client keeps results."""
+    token = _current.set(_current.get() or _Results({}))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
 class RecentResults:
     """One client's. It counts tokens in one way, so keys can leave the counter out."""
 

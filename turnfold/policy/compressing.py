@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 from turnfold.errors import StepFailed
 from turnfold.formats import role_of
-from turnfold.memory.carry import remember, render_facts
+from turnfold.memory.carry import Memory, awaiting_answer, remember, without_private, working_set
+from turnfold.memory.layout import render_facts
+from turnfold.memory.reuse import reusing
 from turnfold.messages.groups import Group, group, opening_replies
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Step
 from turnfold.policy.goals import Fold, Goal
 from turnfold.policy.view import Summary, View
-from turnfold.steps.facts import Fact, facts_json
+from turnfold.steps.facts import Fact, Notes, facts_json, notes_json
 from turnfold.steps.handlers import CompressInput, Compression, Position
 from turnfold.steps.model import Model
 from turnfold.text.storable import storable
@@ -32,6 +34,7 @@ class Compressed(NamedTuple):
     last_seq: int = 0
 
 
+@reusing()
 def compress(
     view: View, goal: Goal, step: Step, run: Callable[[Any], Any], model: Model, count: Counter
 ) -> Compressed:
@@ -46,6 +49,7 @@ def compress(
     if not turns and (folding or before.text is None):
         return Compressed(view)
 
+    memory = _memory(before, goal)
     cap = policy.summary_tokens if room is None else min(policy.summary_tokens, int(room * _TEXT_SHARE))
     result = Compression("")
     if folding or cap >= _LEAST_TEXT_TOKENS:
@@ -55,16 +59,32 @@ def compress(
         if room is not None:
             facts_room = max(0, min(facts_room, room - cap - _LEAST_TEXT_TOKENS))
         request = CompressInput(
-            turns, before.text, before.facts, cap, model, step.params, offset, attempt, count, facts_room
+            turns,
+            before.text,
+            memory.facts,
+            cap,
+            model,
+            step.params,
+            offset,
+            attempt,
+            count,
+            facts_room,
+            memory.notes,
+            policy.keep_secrets,
         )
         result = _checked(run(request), request, step, folding)
 
     resume = result.resume
     read = [t for t in turns if resume is None or Position(t.seq) < resume]
-    remembered = remember(before.facts, read, result.claims, policy.facts_tokens)
-    summary = _with_facts(
-        replace(before, text=result.text), remembered.carried, policy.facts_tokens, room, count
-    )
+    remembered = remember(memory, read, result.claims, keep_secrets=policy.keep_secrets)
+    text = without_private(result.text, remembered, keep_secrets=policy.keep_secrets)
+    while text != result.text and count(text) > cap:  # a mask may be longer than its secret
+        text = text.rpartition("\n" if "\n" in text else " ")[0] or text[: len(text) // 2]
+    facts, notes = remembered.memory
+    if answer := next((turn for turn in view.turns if read and turn.seq == read[-1].seq + 1), None):
+        facts += awaiting_answer(read[-1], answer, keep_secrets=policy.keep_secrets)
+    facts = working_set(facts, policy.facts_tokens)
+    summary = _with_facts(replace(before, text=text), facts, notes, policy.facts_tokens, room, count)
     if summary.text is None and folding:
         raise StepFailed(f"step {step.id!r} returned an empty summary.")
 
@@ -83,6 +103,14 @@ def compress(
     return Compressed(
         replace(view, summary=summary, turns=visible), remembered.new, result.prompt_version, first, last
     )
+
+
+def _memory(summary: Summary, goal: Goal) -> Memory:
+    notes = summary.notes
+    if isinstance(goal, Fold) and goal.withdrawals:
+        later = [each for each in goal.withdrawals if each.seq > summary.covered_through]
+        notes = notes._replace(withdrawals=(*notes.withdrawals, *later))
+    return Memory(summary.facts, notes)
 
 
 def _worth_reading(turns: tuple[Turn, ...]) -> tuple[Turn, ...]:
@@ -136,9 +164,11 @@ def _advances(resume: Position, turns: Sequence[Turn], offset: int) -> bool:
 
 
 def _with_facts(
-    summary: Summary, facts: Sequence[Fact], cap: int, room: int | None, count: Counter
+    summary: Summary, facts: Sequence[Fact], notes: Notes, cap: int, room: int | None, count: Counter
 ) -> Summary:
-    summary = replace(summary, facts_text="", facts_json=facts_json(facts))
+    summary = replace(
+        summary, facts_text="", facts_json=facts_json(facts), notes_json=notes_json(notes, facts)
+    )
     if room is not None:
         cap = min(cap, room - summary.counted(count).tokens - 1)
     while True:

@@ -78,6 +78,7 @@ class Policy:
     max_read_turns: int = 1000
     layout: Literal["default", "strict"] = "default"
     keep_thinking: bool = False
+    keep_secrets: bool = False
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -85,7 +86,7 @@ class Policy:
             check_whole(name, getattr(self, name), least)
         if self.max_tokens is not None:
             check_whole("max_tokens", self.max_tokens, 1)
-        for name in ("local_fallback", "drop_old_thinking", "keep_thinking"):
+        for name in ("local_fallback", "drop_old_thinking", "keep_thinking", "keep_secrets"):
             if not isinstance(getattr(self, name), bool):
                 raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
         check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))

@@ -20,7 +20,7 @@ from turnfold.policy.view import (
     with_format,
     with_state_pinned,
 )
-from turnfold.steps.facts import Fact
+from turnfold.steps.facts import Fact, Withdrawal
 from turnfold.text.tokens import count_text
 
 
@@ -33,6 +33,7 @@ class Backlog:
     newest_user: int
     unfolded: Unfolded
     dropped: Sequence[Turn] = ()  # originals from summary.covered_through on, if trims have dropped some
+    withdrawals: Sequence[Withdrawal] = ()  # those of the summary that a rebuild is replacing
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,9 @@ def plan(backlog: Backlog) -> tuple[View, Fold] | None:
         if backlog.turns and backlog.turns[-1].seq < backlog.last_seq
         else 0
     )
-    goal = Fold(policy, cut, [members for members in source if members[-1].seq <= cut], unread)
+    goal = Fold(
+        policy, cut, [members for members in source if members[-1].seq <= cut], unread, 0, backlog.withdrawals
+    )
     return View(summary, visible, backlog.last_seq, backlog.newest_user), goal
 
 

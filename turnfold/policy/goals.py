@@ -9,6 +9,7 @@ from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, pinned_groups
+from turnfold.steps.facts import Withdrawal
 
 _FRAME_TOKENS = len(SUMMARY_PREFIX) // 2  # generous for the prefix and the message around it
 
@@ -37,6 +38,7 @@ class Fold:
     source: Sequence[Group]  # the originals that no summary covers, from the oldest
     unread_tokens: int = 0  # of the backlog beyond the view
     attempt: int = 0
+    withdrawals: Sequence[Withdrawal] = ()  # those of the summary that a rebuild is replacing
 
     def parts(self, view: View) -> Parts:
         return _split(pinned_groups(view.turns), view, self.cut, ())

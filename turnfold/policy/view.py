@@ -1,6 +1,5 @@
 """What the model would see: a summary, and the turns that it does not stand in for."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -9,7 +8,7 @@ from turnfold.formats import FORMATS, READER_VERSION, Message, format_for, forma
 from turnfold.messages.groups import Group, group
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
-from turnfold.steps.facts import Fact
+from turnfold.steps.facts import Fact, Notes, load_facts, load_notes
 from turnfold.steps.handlers import Position
 from turnfold.text.tokens import Counter
 
@@ -32,6 +31,7 @@ class Summary:
     text: str | None = None
     facts_text: str = ""
     facts_json: str = "[]"  # parsed only by the reads that need it
+    notes_json: str | None = None
     tokens: int = 0
     covered_through: int = 0  # the turns that the text covers
     start_after: int = 0  # earlier turns are not read: they are covered, dropped or held
@@ -48,7 +48,11 @@ class Summary:
 
     @property
     def facts(self) -> tuple[Fact, ...]:
-        return tuple(Fact(**fact) for fact in json.loads(self.facts_json))
+        return load_facts(self.facts_json, self.notes_json)
+
+    @property
+    def notes(self) -> Notes:
+        return load_notes(self.notes_json)
 
     @property
     def body(self) -> str | None:

@@ -4,10 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from turnfold.formats import CHAT, Format, Message
+from turnfold.memory.withdrawal import without_withdrawn
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.recall.outline import TOKENS, Outline
 from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS, frame, quote
+from turnfold.steps.facts import Withdrawal
 from turnfold.text.tokens import Counter
 
 MAX_TURNS = 1000
@@ -56,10 +58,13 @@ def assemble(
     room: int,
     count: Counter,
     format: Format = CHAT,
+    withdrawals: Sequence[Withdrawal] = (),
 ) -> Recalled | None:
     """`chosen` is best first. `turns` are number, day and message, and lack any turn removed meanwhile."""
     quotes = {
-        seq: (day, quote(seq, message, text)) for seq, day, message in turns if (text := plain_text(message))
+        seq: (day, quote(seq, message, text))
+        for seq, day, message in turns
+        if (text := without_withdrawn(seq, plain_text(message), withdrawals))
     }
     kept = available = [candidate for candidate in chosen if candidate.seq in quotes]
     while kept:

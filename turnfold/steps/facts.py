@@ -1,39 +1,92 @@
 """A fact is a statement kept word for word, with who made it and when."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from typing import Literal, NamedTuple
 
 KINDS = ("name", "constraint", "decision", "goal", "value", "personal", "other")
+
+FactKey = tuple[int, str]
+Status = Literal["lasting", "one_off", "withdrawn"]
 
 
 @dataclass(frozen=True, slots=True)
 class Fact:
-    """A stored format: every field is a plain JSON value, and (seq, text) identifies a fact."""
-
-    text: str  # the source sentence, word for word
+    text: str  # the source sentence, word for word, after any lead-in, question or frame that it needs
     seq: int  # the turn that states it
     speaker: str  # the participant's name where the message gives one, else the role
     date: str | None = None  # the turn's day, as YYYY-MM-DD
     kind: str = "other"  # one of KINDS
     replaced_by: int | None = None  # the turn that replaced it
-    role: str = "user"  # user or assistant
-    weight: int = 0  # 1 to 9: when the cap is full, heavier facts stay
+    role: str = "user"  # user, assistant or tool
+    weight: float = 0  # up to 9: when the cap is full, heavier facts stay; at 0 it is only a follow-up
+    follow_ups: tuple[FactKey, ...] = ()  # later facts that may change it, so it is not shown without them
 
-
-_FIELDS = [field.name for field in fields(Fact)]
-
-
-def facts_json(facts: Iterable[Fact]) -> str:
-    """Not through `asdict`, whose deep copies took a twelfth of a fold's CPU time."""
-    return json.dumps([{name: getattr(fact, name) for name in _FIELDS} for fact in facts])
+    @property
+    def key(self) -> FactKey:
+        return self.seq, self.text
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """What a model proposed as a fact. It counts only if a turn is found to say it."""
+    """What a model says of a statement. It counts only if a turn or a known fact is found to make it."""
 
     text: str
     seq: int | None = None  # where the model says it read this
     kind: str = "other"
     replaces: int | None = None  # the turn of a carried fact that the model says this replaces
+    status: Status = "lasting"
+
+
+class Withdrawal(NamedTuple):
+    """Something that the user asked to have forgotten."""
+
+    seq: int  # the turn that asked
+    terms: tuple[str, ...]
+    stated_in: int = 0  # a turn that stated it, if one is known
+
+
+class Notes(NamedTuple):
+    """What one fold leaves to the next, besides its facts."""
+
+    withdrawals: tuple[Withdrawal, ...] = ()
+    last_said: tuple[Withdrawal, ...] = ()  # what "forget that" in the next turn would withdraw
+    open_frame: str = ""  # such as "Let's play a game.", if the last user turn ended with it
+    model_judges: bool = False
+
+
+# Release 1 refuses a stored fact with any other field, so follow-ups are stored with the notes.
+_STORED = [field.name for field in fields(Fact) if field.name != "follow_ups"]
+
+
+def facts_json(facts: Iterable[Fact]) -> str:
+    """Not through `asdict`, whose deep copies took a twelfth of a fold's CPU time."""
+    return json.dumps([{name: getattr(fact, name) for name in _STORED} for fact in facts])
+
+
+def notes_json(notes: Notes, facts: Sequence[Fact]) -> str:
+    places = {fact.key: at for at, fact in enumerate(facts)}
+    follow_ups = [
+        [at, *(places[key] for key in fact.follow_ups if key in places)]
+        for at, fact in enumerate(facts)
+        if fact.follow_ups
+    ]
+    stored = {**notes._asdict(), "follow_ups": follow_ups}
+    return json.dumps({name: value for name, value in stored.items() if value}, separators=(",", ":"))
+
+
+def load_facts(facts: str, notes: str | None) -> tuple[Fact, ...]:
+    rows = json.loads(facts)
+    for at, *later in json.loads(notes or "{}").get("follow_ups", ()):
+        rows[at]["follow_ups"] = tuple((rows[place]["seq"], rows[place]["text"]) for place in later)
+    return tuple(Fact(**row) for row in rows)
+
+
+def load_notes(notes: str | None) -> Notes:
+    stored = json.loads(notes or "{}")
+    withdrawals, last_said = (
+        tuple(Withdrawal(seq, tuple(terms), stated_in) for seq, terms, stated_in in stored.get(name, ()))
+        for name in ("withdrawals", "last_said")
+    )
+    return Notes(withdrawals, last_said, stored.get("open_frame", ""), stored.get("model_judges", False))

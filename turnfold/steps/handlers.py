@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from turnfold.messages.turn import Turn
-from turnfold.steps.facts import Claim, Fact
+from turnfold.steps.facts import Claim, Fact, Notes
 from turnfold.steps.model import Model
 from turnfold.text.tokens import Counter, count_text
 
@@ -29,6 +29,8 @@ class CompressInput:
     attempt: int = 0  # how many replies for this range have been refused
     count: Counter = count_text
     facts_tokens: int = 0  # the room that facts are sure to get after the summary
+    notes: Notes = field(default_factory=Notes)
+    keep_secrets: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from turnfold.recall.analyzer import analyzer
 from turnfold.steps.facts import facts_json
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
-from turnfold.storage.views import to_summary
+from turnfold.storage.views import read_withdrawals, to_summary
 
 _CHUNK_TURNS, _CHUNK_BYTES = 400, 16 * 2**20
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
@@ -83,6 +83,7 @@ class Lease:
     others_succeeded: bool  # since this conversation began to fail
     follows_lapse: bool = False
     stalls: int = 0
+    rebuilding: bool = False
 
 
 @dataclass
@@ -134,6 +135,7 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
         parked=row["parked"],
         follows_lapse=row["alone"] is not None,
         stalls=row["stalls"] or 0,
+        rebuilding=rebuilding,
         error_kind=row["error_kind"],
         piece_window=row["piece_window"],
         reindex_from=row["reindex_from"],
@@ -151,6 +153,7 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
     summary = lease.summary
     turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
     compresses, size = policy.compresses, _CHUNK_BYTES
+    withdrawals = (yield from read_withdrawals(lease.conversation_id)) if lease.rebuilding else ()
 
     def read(after: int, count_from: int) -> Program[list[Turn]]:
         params = {"id": lease.conversation_id, "after": after, "from": count_from, "tokens": tokens}
@@ -164,7 +167,9 @@ def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
             dropped = yield from read(
                 summary.covered_through, summary.resume.seq if summary.resume else summary.covered_through
             )
-        backlog = Backlog(policy, summary, loaded, lease.last_seq, lease.newest_user, lease.unfolded, dropped)
+        backlog = Backlog(
+            policy, summary, loaded, lease.last_seq, lease.newest_user, lease.unfolded, dropped, withdrawals
+        )
         read_all = all(part[-1].seq == lease.last_seq for part in (loaded, dropped) if part)
         # The second test ends the loop when a rewind has taken turns away since the claim.
         if read_all or turns > 2**40:
@@ -224,6 +229,7 @@ def _row(folded: Folded) -> dict[str, Any]:
         "reach": summary.read_through,
         "anthropic": FORMATS[summary.format].opens_with_user,  # release 1 reads this in place of `format`
         "facts": json.loads(summary.facts_json),
+        "notes": summary.notes_json,
         "resume_seq": resume_seq,
         "resume_offset": resume_offset,
         "first_seq": folded.first_seq,

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from uuid import UUID
 
 from turnfold.formats import CHAT, Format
+from turnfold.memory.withdrawal import holds_withdrawn
+from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
 from turnfold.recall.outline import Outline
@@ -16,8 +18,10 @@ from turnfold.recall.query import parse
 from turnfold.recall.quoting import FRAME_TOKENS
 from turnfold.recall.ranking import Ranking
 from turnfold.recall.shortlist import best_pages, rough_scores, top
+from turnfold.steps.facts import Withdrawal
 from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.storage.turns import parse_messages
+from turnfold.storage.views import read_withdrawals
 from turnfold.text.tokens import Counter, count_text
 
 BATCH_TURNS = 500
@@ -97,6 +101,7 @@ def recall(
     present: Collection[int],
     count: Counter = count_text,
     format: Format = CHAT,
+    withdrawals: Sequence[Withdrawal] = (),
 ) -> Program[Recalled | None]:
     """The indexed turns most worth `room` tokens, as one message; None if nothing matches or fits."""
     asked = parse(query, datetime.now(UTC).date())
@@ -115,14 +120,19 @@ def recall(
     places = Ranking(asked, postings, indexed, outline).places(room)
     if not (chosen := choose(candidates(outline, places, present), room)):
         return None
-    return (yield from quote_turns(conversation_id, chosen, room, count, format))
+    return (yield from quote_turns(conversation_id, chosen, room, count, format, withdrawals))
 
 
 def quote_turns(
-    conversation_id: str, chosen: Sequence[Candidate], room: int, count: Counter, format: Format
+    conversation_id: str,
+    chosen: Sequence[Candidate],
+    room: int,
+    count: Counter,
+    format: Format,
+    withdrawals: Sequence[Withdrawal],
 ) -> Program[Recalled | None]:
     [(turns,)] = yield Statement(_QUOTED, (conversation_id, _array(turn.seq for turn in chosen)), hot=True)
-    return assemble(chosen, json.loads(turns), room, count, format)
+    return assemble(chosen, json.loads(turns), room, count, format, withdrawals)
 
 
 def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn]]:
@@ -135,7 +145,12 @@ def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn
     if seqs := top(rough_scores(dict.fromkeys(asked.words, 1.0), postings, indexed), 2 * limit + 20):
         params = (conversation_id, conversation_id, _array(seqs), limit, SEARCH_BYTES)
         rows = rows + (yield Statement(_TURNS, params, binary=True))
-    return best_matches(asked, _turns(rows), postings, indexed)[:limit]
+    found = best_matches(asked, _turns(rows), postings, indexed)
+    if found and (withdrawals := (yield from read_withdrawals(conversation_id))):
+        found = [
+            turn for turn in found if not holds_withdrawn(turn.seq, plain_text(turn.message), withdrawals)
+        ]
+    return found[:limit]
 
 
 def _lookup(

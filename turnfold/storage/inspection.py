@@ -5,10 +5,12 @@ from uuid import uuid4
 from sqlalchemy import case, func, select
 
 from turnfold import models
+from turnfold.memory.withdrawal import holds_withdrawn
 from turnfold.storage import folds
 from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one, scalars
 from turnfold.storage.statement import Program
 from turnfold.storage.status import LEASED
+from turnfold.storage.views import read_withdrawals
 
 c, s, f = models.conversations.c, models.summaries.c, models.facts.c
 
@@ -52,8 +54,12 @@ def details(conversation_id: str, facts: int | None, summaries: int | None) -> P
         as_records(_SUMMARIES.where(listed).order_by(s.number)).label("summaries"),
     )
     found = (yield from one(query, patient=True, conversation=conversation_id))._asdict()
-    state = found.pop("state")
-    return {**state, **found, "facts": found["facts"][::-1]} if state else None
+    if not (state := found.pop("state")):
+        return None
+    withdrawals = yield from read_withdrawals(conversation_id)
+    kept = [fact for fact in found["facts"] if not holds_withdrawn(fact["seq"], fact["text"], withdrawals)]
+    found["fact_count"] -= len(found["facts"]) - len(kept)
+    return {**state, **found, "facts": kept[::-1]}
 
 
 def peek(conversation_id: str) -> Program[folds.Lease | None]:

@@ -19,7 +19,7 @@ SELECT * FROM unnest(
     summary_role = excluded.summary_role, updated_at = now()
 """
 # Release 1 refuses a definition with a field that it lacks, so later fields are stored beside it.
-_ADDITIONS = ("layout", "keep_thinking")
+_ADDITIONS = ("layout", "keep_thinking", "keep_secrets")
 
 
 def store(*policies: Policy) -> Program[None]:

@@ -9,6 +9,7 @@ from turnfold.formats import FORMATS
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy, stored_policy
 from turnfold.policy.view import Change, Summary, View, changed, pinned_groups
+from turnfold.steps.facts import Withdrawal, load_notes
 from turnfold.steps.handlers import Position
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
@@ -17,6 +18,10 @@ from turnfold.text.tokens import Counter, count_text
 _READ = (
     "SELECT seq, tokens, pinned, at, message, request, head, facts FROM turnfold.read_view(%s, %s, %s, %s)"
 )
+_NOTES = """
+SELECT s.notes FROM turnfold.conversations c
+JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary WHERE c.id = %s
+"""
 
 
 class Read(NamedTuple):
@@ -58,6 +63,11 @@ def read_view(
     return Read(view, stored_policy(head["policy"]), head["due"], head["held_back"])
 
 
+def read_withdrawals(conversation_id: str) -> Program[tuple[Withdrawal, ...]]:
+    rows = yield Statement(_NOTES, (conversation_id,))
+    return load_notes(rows[0][0] if rows else None).withdrawals
+
+
 def to_summary(row: dict[str, Any], facts_json: str) -> Summary:
     """`row` has a stored summary's columns by name. Those that only a fold needs may be missing."""
     format = row["format"]
@@ -65,6 +75,7 @@ def to_summary(row: dict[str, Any], facts_json: str) -> Summary:
         text=row["text"],
         facts_text=row["facts_text"],
         facts_json=facts_json,
+        notes_json=row["notes"],
         tokens=row["tokens"],
         covered_through=row["through"],
         start_after=row["start_after"],

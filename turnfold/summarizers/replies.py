@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 from turnfold.errors import ModelError
-from turnfold.memory.carry import HEADING
 from turnfold.memory.claims import MOST_CLAIMS
-from turnfold.steps.facts import Claim
+from turnfold.memory.layout import HEADING
+from turnfold.steps.facts import Claim, Status
 from turnfold.summarizers.prompt import RULES
 from turnfold.text.storable import storable
 
+_STATUSES: dict[str, Status] = {"withdrawn": "withdrawn", "facts": "lasting", "one_off": "one_off"}
 _DECODER = json.JSONDecoder(strict=False)  # models put real line breaks into strings
 _FENCE = re.compile(r"```\w{0,20}\n(.*)\n```", re.DOTALL)
 _JSON_START = re.compile(r'\{\s{0,40}"(?:summary|facts)"', re.IGNORECASE)
@@ -91,12 +92,16 @@ def _read_json(text: str, at: int) -> tuple[str, tuple[Claim, ...]]:
         summary = "\n".join(summary)
     if not isinstance(summary, str):
         raise _refused("is JSON without a summary")
-    facts = fields.get("facts")
-    claims = map(_claim, facts[:MOST_CLAIMS]) if isinstance(facts, list) else ()
+    claims = (
+        _claim(item, status)
+        for name, status in _STATUSES.items()
+        if isinstance(items := fields.get(name), list)
+        for item in items[:MOST_CLAIMS]
+    )
     return summary, tuple(dict.fromkeys(claim for claim in claims if claim))
 
 
-def _claim(item: Any) -> Claim | None:
+def _claim(item: Any, status: Status) -> Claim | None:
     fields = item if isinstance(item, dict) else {"quote": item}
     text = fields.get("quote") or fields.get("text") or fields.get("fact")
     if not isinstance(text, str) or not text.strip():
@@ -107,6 +112,7 @@ def _claim(item: Any) -> Claim | None:
         seq if type(seq) is int else None,
         kind if isinstance(kind, str) else "other",
         replaces if type(replaces) is int else None,
+        status,
     )
 
 

@@ -1,8 +1,8 @@
 """The model's summary: one call that reads as much as fits, and returns a summary and claims."""
 
 from turnfold.errors import InvalidPolicy, ModelError
-from turnfold.memory.carry import render_facts
 from turnfold.memory.extract import shorten
+from turnfold.memory.layout import render_facts
 from turnfold.messages.tokens import count_message
 from turnfold.steps.handlers import CompressInput, Compression
 from turnfold.summarizers import prompt
@@ -12,7 +12,7 @@ from turnfold.summarizers.transcript import Piece, Section, choose_mark, defuse,
 from turnfold.text.storable import storable
 from turnfold.text.tokens import count_text
 
-_FACT_TOKENS = 60  # of reply, for each fact asked for
+_FACT_TOKENS = 80  # of reply, for each fact asked for, with its share of the other lists
 _KNOWN_FACTS_TOKENS = 400
 _SMALLEST_PIECE = 96
 _SMALLEST_SHARE = 256  # dividing the turns any finer costs more calls and helps no model

@@ -27,15 +27,11 @@ _CODE = re.compile(
 )
 
 
-def distinct_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each sentence of prose starts and ends. Repeats are left out."""
-    seen: set[str] = set()
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each sentence of prose starts and ends."""
     found = chain.from_iterable(split(text, start, end) for start, end in _paragraphs(text))
     # The limit bounds the work on a text of countless fragments, and no prose comes near it.
-    for start, end in islice(found, 64 + len(text) // 12):
-        if (sentence := text[start:end]) not in seen:
-            seen.add(sentence)
-            yield start, end
+    return islice(found, 64 + len(text) // 12)
 
 
 def is_list_item(text: str, start: int) -> bool:

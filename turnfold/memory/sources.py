@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from turnfold.formats import role_of
 from turnfold.messages.text import Passage, passages, speaker_name
 from turnfold.messages.turn import Turn
 
@@ -11,7 +10,7 @@ _MOST_PASSAGES = 64  # of one turn
 
 
 class Source(NamedTuple):
-    """A stretch of a turn with one author. `role` is user, assistant or call."""
+    """A stretch of a turn with one author. `role` is user, assistant, call or tool."""
 
     seq: int
     role: str
@@ -20,19 +19,24 @@ class Source(NamedTuple):
     text: str
 
 
-def sources(turns: Sequence[Turn], roles: tuple[str, ...], budget: int) -> list[Source]:
-    """What `roles` wrote. Past `budget` characters, the longest passages give up their middles."""
-    found = []
+def sources(turns: Sequence[Turn], budget: int) -> tuple[list[Source], list[Source]]:
+    """What the user wrote, and what all others did, each within `budget` characters."""
+    own: list[Source] = []
+    others: list[Source] = []
     for turn in turns:
-        message = turn.message
-        # A message of tool results may hold the user's words too.
-        if turn.pinned or role_of(message).replace("tool", "user") not in roles:
+        if turn.pinned:
             continue
         date = turn.created_at.date().isoformat() if turn.created_at else None
-        name = speaker_name(message)
-        for role, text in _joined(passages(message)):
-            if role in roles:
-                found.append(Source(turn.seq, role, role if name == "tool" else name, date, text))
+        name = speaker_name(turn.message)
+        for role, text in _joined(passages(turn.message)):
+            if role != "system":
+                speaker = role if "tool" in (name, role) else name
+                (own if role == "user" else others).append(Source(turn.seq, role, speaker, date, text))
+    return within(own, budget), within(others, budget)
+
+
+def within(found: list[Source], budget: int) -> list[Source]:
+    """Past `budget` characters, the longest passages give up their middles."""
     share = _fair_share(sorted(len(source.text) for source in found), budget)
     return [s if len(s.text) <= share else s._replace(text=_ends(s.text, share)) for s in found]
 

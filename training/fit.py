@@ -1,0 +1,87 @@
+"""Fits the local judge's weights, or measures them on each source with that source left out."""
+
+import argparse
+import gzip
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+from training.examples import Example, public, written
+from turnfold.memory import judge
+
+_STRENGTH = 12  # the inverse of the penalty on large weights
+_FLAG_EMPHASIS = 3  # flags are rare
+_SMALLEST = 2  # steps; a feature whose weights all stay below this is left out
+
+
+def fit(examples: list[Example]) -> list[str]:
+    """The lines of a file of weights."""
+    seen = Counter(feature for example in examples for feature in example.features)
+    vectorizer = DictVectorizer()
+    # A pair of words that stands in one sentence alone tells nothing about others.
+    rows = vectorizer.fit_transform(
+        {f: judge.damping(len(e.features)) for f in e.features if seen[f] > 1 or " " not in f}
+        for e in examples
+    )
+    rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
+
+    def learn(labels: list[int], emphasis: dict[int, int] | None = None) -> np.ndarray:
+        model = LogisticRegression(C=_STRENGTH, class_weight=emphasis, max_iter=400).fit(rows, labels)
+        return np.column_stack([model.coef_, model.intercept_])
+
+    weights = np.vstack(
+        [
+            learn([judge.KINDS.index(example.kind) for example in examples]),
+            learn([example.worth for example in examples]),
+            *(learn([int(flag in e.flags) for e in examples], {1: _FLAG_EMPHASIS}) for flag in judge.FLAGS),
+        ]
+    )
+    steps = np.clip(np.round(weights.T / judge.STEP), -judge.ZERO, judge.ZERO - 1)
+    return [
+        f"{feature}\t{bytes((row + judge.ZERO).astype(np.uint8)).hex()}"
+        for feature, row in zip([*vectorizer.feature_names_, judge.BIAS], steps, strict=True)
+        if np.abs(row).max() >= _SMALLEST
+    ]
+
+
+def measure(examples: list[Example]) -> None:
+    """A language cannot be learned from the others, so of those only the last fifth is left out."""
+    print(f"{'left out':24}{'sentences':>10}{'kind right':>12}{'AUC, worth 3+':>15}")
+    sources = {source: [e for e in examples if e.source == source] for source in {e.source for e in examples}}
+    english = {"advice", "friends", "work", "service", "tasks", "tau_bench"}
+    english |= {source for source in sources if source.startswith("longmemeval")}
+    ends = {
+        source: found[len(found) * 4 // 5 :] for source, found in sources.items() if source not in english
+    }
+    for held in [*({source: sources[source]} for source in sorted(english)), dict(sorted(ends.items()))]:
+        left_out = {id(example) for found in held.values() for example in found}
+        weights = judge.parse_weights(fit([example for example in examples if id(example) not in left_out]))
+        for source, found in held.items():
+            verdicts = [judge.verdict(example.features, weights) for example in found]
+            right = np.mean([v.kind == e.kind for v, e in zip(verdicts, found, strict=True)])
+            lasting = [example.worth >= 3 for example in found]
+            auc = roc_auc_score(lasting, [v.worth for v in verdicts]) if any(lasting) else float("nan")
+            print(f"{source:24}{len(found):>10}{right:>12.2f}{auc:>15.2f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m training.fit", description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path, help="the public conversations that LABELS.md names")
+    parser.add_argument("--measure", action="store_true", help="print held-out figures, and write nothing")
+    arguments = parser.parse_args()
+    examples = [*written(), *public(arguments.files)]
+    if arguments.measure:
+        measure(examples)
+        return
+    lines = fit(examples)
+    path = Path(judge.__file__).with_name(judge.WEIGHTS_FILE)
+    path.write_bytes(gzip.compress("\n".join(lines).encode(), mtime=0))
+    print(f"{len(lines):,} features from {len(examples):,} sentences, in {path.stat().st_size:,} bytes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Facts in the order they were stated, where each statement may replace, follow up or withdraw earlier ones."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from turnfold.memory import withdrawal
+from turnfold.memory.replacement import JUST_BEFORE, Subject, could_replace, may_change, replaces
+from turnfold.memory.sources import Source
+from turnfold.memory.statements import MINOR, Statement, judge
+from turnfold.memory.words import terms_in
+from turnfold.steps.facts import Fact, FactKey, Withdrawal
+
+_MOST_COMPARISONS = 20_000
+_MOST_FOLLOW_UPS = 4
+
+
+class Ledger:
+    def __init__(self, facts: Iterable[Fact]) -> None:
+        self.facts = {fact.key: fact for fact in facts}
+        self._subjects: dict[FactKey, Subject] = {}
+        self._passed: list[tuple[int, Subject]] = []  # statements that are no facts
+        self._comparisons = 0
+
+    def subject(self, fact: Fact) -> Subject:
+        if (found := self._subjects.get(fact.key)) is None:
+            found = self._subjects[fact.key] = Subject(judge(fact.text))
+        return found
+
+    def put(self, fact: Fact) -> None:
+        self.facts[fact.key] = fact
+
+    def add(
+        self, source: Source, statement: Statement, weight: float, kind: str, hint: int | None = None
+    ) -> None:
+        """`hint` is the turn of a fact that a model says this replaces."""
+        new, key = Subject(statement), (source.seq, statement.text)
+        if key in self.facts:
+            return
+        earlier = self._current(source) if weight or hint or new.may_change_something else []
+        repeated = next((fact for fact in earlier if fact.text == statement.text), None)
+        if repeated and not repeated.follow_ups:
+            return
+        is_needed = False
+        self._comparisons += len(earlier)
+        if not statement.framed and self._comparisons <= _MOST_COMPARISONS:
+            replaced = self._replaced(new, source.seq, earlier, hint)
+            for old in earlier:
+                if old in replaced:
+                    self.put(replace(old, replaced_by=source.seq, follow_ups=()))
+                    weight, kind = max(weight, old.weight, MINOR * bool(old.weight)), old.kind
+                elif old.seq == hint or self._may_change(new, source, old):
+                    self.put(replace(old, follow_ups=(*old.follow_ups, key)[-_MOST_FOLLOW_UPS:]))
+                else:
+                    continue
+                is_needed = True
+        if weight or is_needed:
+            self._subjects[key] = new
+            self.put(
+                Fact(statement.text, source.seq, source.speaker, source.date, kind, None, "user", weight)
+            )
+        else:
+            self._passed.append((source.seq, new))
+
+    def _current(self, source: Source) -> list[Fact]:
+        """People change only their own facts."""
+        return [
+            fact
+            for fact in self.facts.values()
+            if fact.replaced_by is None
+            and fact.seq < source.seq
+            and (fact.role, fact.speaker) == ("user", source.speaker)
+        ]
+
+    def _may_change(self, new: Subject, source: Source, old: Fact) -> bool:
+        return (new.may_change_something or new.kind == "name") and may_change(
+            new, self.subject(old), source.seq - old.seq, same_day=old.date == source.date
+        )
+
+    def _replaced(self, new: Subject, seq: int, earlier: Sequence[Fact], hint: int | None) -> list[Fact]:
+        found = (
+            [old for old in earlier if replaces(new, self.subject(old))] if new.may_change_something else []
+        )
+        if found and not new.terms:
+            # "Make that Bergen" is about the last place that was named, whether or not that is a fact.
+            named = [(old.seq, self.subject(old)) for old in earlier] + self._passed
+            last = max(
+                at for at, each in named if each.values.keys() & new.values.keys() or at == found[-1].seq
+            )
+            is_sole = len(found) == 1 or seq - last <= JUST_BEFORE
+            found = [old for old in found if old.seq == last and is_sole]
+        # Restatements go together, but a change that fits two different facts replaces neither.
+        if any(not _restates(self.subject(old), self.subject(found[0])) for old in found[1:]):
+            found = []
+        if found or hint is None:
+            return found
+        hinted = [(self.subject(old), old) for old in earlier if old.seq == hint]
+        likely = [old for each, old in hinted if not each.statement.is_protected and could_replace(new, each)]
+        return sorted(likely, key=lambda old: -len(self.subject(old).terms & new.terms))[:1]
+
+    def withdraw(self, withdrawn: Withdrawal) -> None:
+        """Of "I'm Ada and I am diabetic", the clause that is not withdrawn stays."""
+        for fact in list(self.facts.values()):
+            if fact.seq <= withdrawn.seq and withdrawal.holds(withdrawn, terms_in(fact.text)):
+                del self.facts[fact.key]
+                for clause in withdrawal.clauses(fact.text):
+                    rest = judge(clause) if clause and terms_in(clause).isdisjoint(withdrawn.terms) else None
+                    if rest and rest.is_protected and fact.role == "user":
+                        self.put(replace(fact, text=clause, kind=rest.kind, weight=rest.weight))
+
+
+def _restates(one: Subject, other: Subject) -> bool:
+    return one.values == other.values and (one.terms <= other.terms or other.terms <= one.terms)

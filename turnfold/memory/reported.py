@@ -1,0 +1,84 @@
+"""Values that only a tool or the assistant gave. Only a label and its value are taken, so no order can be."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from turnfold.memory.sources import Source
+from turnfold.memory.statements import EXACT, MINOR
+from turnfold.memory.values import CODE
+from turnfold.memory.words import COMMON, WordList, plain_words
+from turnfold.text.lists import word_set
+
+_MOST_LISTED = 3  # in one passage; more are a list of options
+_MOST_READ = 64
+_LOOK_BACK = 64  # characters
+
+_LABELS = "|".join(
+    sorted(word_set("facts", "labels") | word_set("facts", "sums"), key=lambda w: (-len(w), w))
+)
+# Searching for the value first is several times faster than trying each label at each word.
+_FROM_DIGIT = re.compile(r"\d(?:[\w-]|[.,](?=\d)){0,40}", re.ASCII)
+_TO_DIGIT = re.compile(r"[$€£¥#]?[A-Za-z_-]{0,24}$")
+_LABEL = re.compile(
+    rf"""(?:(?<=\bour\ )|(?<=your\ )|(?<=the\ )|(?=\w+_)|(?=(?:{_LABELS}))|(?=[a-z]+(?-i:[A-Z])))(?<![A-Za-z_])
+    (?P<label>(?:[a-z]{{2,16}}[ _]?)??(?:(?:{_LABELS})(?:[ _]|\ de\ )?){{1,3}})\.?[*"']{{0,2}}
+    (?:\ ?(?:is|of|es|ist|lautet|[:：=是为]))?[\s*"'`]{{0,5}}$""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_WORD_IN_VALUE = re.compile("[A-Za-z]{4,}")
+_YOURS, _DIRECTIVES, _SUMS = WordList("yours"), WordList("directives"), WordList("sums")
+
+
+class Reported(NamedTuple):
+    source: Source
+    text: str
+    value: str
+    weight: float  # 0 unless a model vouches for it
+
+
+def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
+    """What replies and tool results label, once each. `known` is text whose values are not new."""
+    results = "\n".join(source.text for source in read if source.role == "tool")
+    found: dict[str, Reported] = {}
+    for source in read:
+        labelled = [each for each in _labelled(source.text) if each[1] not in known]
+        for label, value, before in labelled:
+            is_sum = _SUMS.is_in(label, plain_words(label.replace("_", " ")))
+            if len(labelled) > _MOST_LISTED:
+                weight = 0.0
+            elif source.role == "tool":
+                weight = 0 if is_sum else MINOR
+            elif value.lstrip("$€£¥#").replace(",", "") in results:
+                weight = MINOR + 1 if is_sum else EXACT
+            else:
+                weight = EXACT * (not is_sum and _YOURS.is_in(before, plain_words(before)))
+            if value not in found or weight > found[value].weight:
+                found[value] = Reported(source, f"{label}: {value}", value, weight)
+    return list(found.values())
+
+
+def _labelled(text: str) -> Iterator[tuple[str, str, str]]:
+    for _, digits in zip(range(_MOST_READ), _FROM_DIGIT.finditer(text), strict=False):
+        start = digits.start()
+        if not (len(digits[0]) > 2 or text[start - 1 : start].strip()):
+            continue
+        before = text[max(start - _LOOK_BACK, 0) : start]
+        prefix = _TO_DIGIT.search(before)
+        assert prefix  # it matches nothing, too
+        value, before = prefix[0] + digits[0], before[: prefix.start()]
+        is_value = (
+            CODE.search(value) or value[0] in "$€£¥" or (value.isdigit() and value[:2] not in ("19", "20"))
+        )
+        if is_value and len(_WORD_IN_VALUE.findall(value)) <= 2 and (label := _LABEL.search(before)):
+            if (name := label["label"].strip(" _")).lower() not in COMMON:
+                yield name, value, before
+
+
+def may_be_an_order(sentence: str) -> bool:
+    """Whether a sentence of the assistant's tells anyone what to do. Only one with a subject is trusted."""
+    words = plain_words(sentence)
+    return _DIRECTIVES.is_in(sentence, words) or not _SUBJECTS.opens(sentence, words)
+
+
+_SUBJECTS = WordList("first_person", "yours", "articles", "pointers", "owners")
