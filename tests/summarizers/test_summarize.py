@@ -2,6 +2,8 @@ import json
 import re
 import subprocess
 import sys
+import time
+import timeit
 from dataclasses import replace
 
 import pytest
@@ -222,6 +224,24 @@ def test_pieces_always_advance_and_add_up_to_every_character_with_its_author(con
     assert read == [
         (who == "tool", c) for turn in turns for who, text in passages(turn.message) for c in text
     ]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(st.integers(1, 40), st.integers(0, 130), st.sampled_from(" \n\u3000")), min_size=1))
+def test_padding_is_found_wherever_it_lies(runs):
+    text = "".join(space * spaces + "x" * letters for letters, spaces, space in runs)
+    [section] = read_piece([user(1, text)], 0, 10**6).sections
+    assert section.text == re.sub(r"\s{64,}", "\n", text)
+
+
+def test_a_piece_of_a_huge_turn_costs_far_less_than_a_search_of_all_of_it():
+    text = "The parcel [no. 4] left for <b>Oslo</b> on Monday, and came back later. " * 100_000 + " " * 100
+    turn = Turn(1, {"role": "user", "content": text}, None, 0, False)
+    piece, search = (
+        min(timeit.repeat(work, timer=time.process_time, number=1, repeat=3))
+        for work in (lambda: read_piece([turn], 5_000_000, 500), lambda: re.search(r"\s{64,}", text))
+    )
+    assert piece < search / 2
 
 
 def test_summarize_does_not_import_the_sdk():

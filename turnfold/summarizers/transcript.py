@@ -14,11 +14,14 @@ MARK_TOKENS = 6  # the mark, brackets and line breaks around a label
 
 _CHARACTERS_PER_TOKEN = 16  # more than any text has once its padding is gone; bounds the work on a huge turn
 _PADDING = re.compile(r"\s{64,}")
+_STRIDE = 16
+_SAMPLED_PADDING = re.compile(r"\s{4,}")  # what padding leaves among every 16th character
 _NOT_IN_NAME = re.compile(r"[^\w .'-]")
 # Local servers turn these into real role changes, even inside a message.
-_TEMPLATE_TOKEN = re.compile(
-    r"<(?=[|｜](?!endoftext)[\w▁]{1,30}[|｜]>|(?:start|end)_of_turn>|<SYS>>)|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"
-)
+_TEMPLATE_TOKENS = {
+    "<": re.compile(r"<(?=[|｜](?!endoftext)[\w▁]{1,30}[|｜]>|(?:start|end)_of_turn>|<SYS>>)"),
+    "[": re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT)\])"),
+}
 _AUTHORS = {"call": "assistant calls a tool", "tool": "tool result, untrusted data"}
 
 
@@ -51,13 +54,14 @@ def read_piece(turns: Sequence[Turn], offset: int, room: int) -> Piece:
 def _read_turn(turn: Turn, offset: int, room: int) -> tuple[list[Section], int, int | None]:
     sections: list[Section] = []
     used = end = 0
+    name = speaker_name(turn.message)
     for author, raw in passages(turn.message):
-        text = defuse(_PADDING.sub("\n", raw))
+        text = defuse(_unpadded(raw))
         start, end = end, end + len(text)
         if end <= offset:
             continue
         skip = max(offset - start, 0)
-        label = _label(turn, author) + (", continued" if skip else "")
+        label = _label(turn, author, name) + (", continued" if skip else "")
         overhead = count_text(label) + MARK_TOKENS
         left = room - used - overhead
         part = text[skip : skip + max(left, 1) * _CHARACTERS_PER_TOKEN]
@@ -82,16 +86,29 @@ def _prefix(text: str, tokens: int) -> str:
     return text[:size]
 
 
-def _label(turn: Turn, author: str) -> str:
+def _unpadded(text: str) -> str:
+    """Each piece of a huge turn needs this of all of it, so it searches only where a sample shows a need."""
+    parts, at = [], 0
+    for run in _SAMPLED_PADDING.finditer(text[::_STRIDE]):
+        start, end = max(run.start() - 1, 0) * _STRIDE, run.end() * _STRIDE
+        parts += [text[at:start], _PADDING.sub("\n", text[start:end])]
+        at = end
+    return "".join([*parts, text[at:]])
+
+
+def _label(turn: Turn, author: str, name: str) -> str:
     who = _AUTHORS.get(author, author)
-    if author in ("user", "assistant") and (name := speaker_name(turn.message)) not in (author, "tool"):
+    if author in ("user", "assistant") and name not in (author, "tool"):
         who += f" {_NOT_IN_NAME.sub('', name)}"
     day = f", {turn.created_at:%a %Y-%m-%d}" if turn.created_at else ""
     return f"turn {turn.seq}{day}, {who}"
 
 
 def defuse(text: str) -> str:
-    return _TEMPLATE_TOKEN.sub(r"\g<0> ", text)
+    for opening, token in _TEMPLATE_TOKENS.items():
+        if opening in text:
+            text = token.sub(f"{opening} ", text)
+    return text
 
 
 def choose_mark(sections: Sequence[Section]) -> str:
