@@ -8,6 +8,7 @@ from turnfold.errors import ModelError
 from turnfold.memory.carry import HEADING
 from turnfold.memory.claims import MOST_CLAIMS
 from turnfold.steps.facts import Claim
+from turnfold.summarizers.looping import loops
 from turnfold.summarizers.prompt import RULES
 from turnfold.text.storable import storable
 
@@ -67,6 +68,8 @@ def read_reply(text: str, mark: str, shown: str) -> tuple[str, tuple[Claim, ...]
         raise _refused("is a refusal")
     if _MARKUP.search(text) or text.startswith('{"'):
         raise _refused("holds tool-call or chat markup")
+    if loops(text, shown):
+        raise _refused("repeats one phrase over and over")
     # The facts follow in the same message, and only code may write a line of them.
     return _FACT_LABEL.sub("", text), claims
 
