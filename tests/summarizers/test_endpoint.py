@@ -21,6 +21,18 @@ LONG = [{"role": "user", "content": "word " * 6000}]
 SCHEMA = {"type": "object"}
 ECHO = "you sent: my secret diary, with sk-scripted-key"
 HALF = {"message": {"content": "Half a sen"}, "finish_reason": "stop"}
+OTHER_SETUP_WORDINGS = [
+    "Your API key was reported as leaked. Please use another API key.",
+    "The API key you provided has been revoked.",
+    "No API key provided",
+    "Access denied due to invalid subscription key or wrong API endpoint.",
+    "The security token included in the request is invalid.",
+    "Unauthorized",
+    "This organization has been disabled.",
+    "Monthly budget exhausted",
+    "Key limit exceeded (monthly limit)",
+    "Your prepayment credits are depleted.",
+]
 
 
 @pytest.fixture
@@ -91,7 +103,13 @@ def test_harmless_oddities_are_accepted(model, endpoint, reply):
         (Reply(finish_reason="model_context_window_exceeded"), "cut_off"),
         (provider_errors.OUTPUT_LIMIT, "cut_off"),
         *((reply, "setup") for reply in provider_errors.SETUP.values()),
+        *((Reply.error(400, message), "setup") for message in OTHER_SETUP_WORDINGS),
+        (Reply.error(400, "Invalid token at position 12 of the prompt."), "rejected"),
         (Reply.error(429, "You exceeded your current quota. Please retry in 41.5s."), "rate_limited"),
+        (
+            Reply.error(429, f"You exceeded your current quota. {'* A metric. ' * 60} Please retry in 4s."),
+            "rate_limited",
+        ),
         (Reply(message={"tool_calls": [{"id": "1"}]}), "bad_reply"),
         (Reply(text="Half a sen", finish_reason="length"), "cut_off"),
         (Reply(body={"choices": None}), "unavailable"),
@@ -185,6 +203,7 @@ def test_an_endpoint_that_is_down_is_unavailable():
         ),
         (Reply.error(400, "prompt is too long: 6100 tokens > 3000 maximum"), 2500, 3000),
         (Reply(status=413, body="<html>"), 3000, 4000),
+        (Reply.error(413, "Body too large: 2000000 > 1048576 bytes"), 3000, 4000),
         (Reply(usage={"prompt_tokens": 2048}), 1500, 2048),  # Ollama cuts the prompt and answers 200
     ],
 )
@@ -201,6 +220,8 @@ def test_an_overflow_in_any_spelling_shrinks_the_conversations_window(
     ("reply", "at_least"),
     [
         (Reply(status=413, body="<html>"), 16000),
+        (Reply.error(413, "Body too large: 9000 > 8192 bytes"), 16000),
+        (Reply.error(413, "Too many tokens for this key: 9000 > 6000"), 16000),
         (Reply.error(400, "Too long.", code="context_length_exceeded"), 16000),
         (Reply.error(429, "Request too large for this model on tokens per min."), 16000),
         (Reply(usage={"prompt_tokens": 900}), 16000),

@@ -125,7 +125,7 @@ class Endpoint:
             self._lessons.limit_cap(largest)
             return ModelError(f"{self._host} allows replies of {largest} tokens at most.", "adapted")
         if failure.overflowed:
-            return self._overflowed(call, *failure.sizes())
+            return self._overflowed(call, *failure.sizes(), holds_for_all=failure.status != 413)
         if feature := failure.refused_feature(call.optional):
             return self._give_up(feature, call)
         error = failure.error(self._host, self.name)

@@ -26,12 +26,14 @@ _COUNTED = re.compile(r"(\d{3,8}) in the messages|resulted in (\d{3,8})|has (\d{
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|n't support|unrecognized|unknown|unexpected|not (?:permitted|allowed|enabled)"
     r"|extra_forbidden|invalid|unavailable|not available|not implemented|must be|only the default|failed to"
-    r"|mandatory|(?:cannot|can't) be|only works|only supports|is required"
+    r"|mandatory|(?:cannot|can't) be|only works|only supports|is required|requires"
 )
 _BILLING = re.compile(
     r"insufficient_quota|billing_|exceeded your current quota|credit balance|insufficient (?:bal|cred|fund)"
     r"|(?:usage|spend(?:ing)?|billing|credit)[ _](?:hard |soft )?(?:limit|cap)|out of credit|enable billing"
     r"|budget[ _](?:limit )?(?:has been |was )?exceeded|exceeded[ _]?(?:\w+ ){0,3}budget|blocked_api_access"
+    r"|(?:budget|credits?|balance|funds) (?:\w+ ){0,2}(?:exhausted|depleted|used up|too low)|out of funds"
+    r"|key limit exceeded|payment required|check your billing|arrearage"
 )
 _PASSING = re.compile(r"(?:retry|try again) in \d")
 _CAP_REACHED = re.compile(
@@ -48,6 +50,10 @@ _BAD_KEY = re.compile(
     r"(?:invalid|incorrect|expired|missing|valid|wrong)[ _](?:x-)?api[ _-]?key|authentication_error"
     r"|api[ _-]?key[ _](?:\w+ ){0,3}(?:not (?:valid|found)|invalid|incorrect|expired|revoked|disabled)"
     r"|(?:missing|invalid) auth(?:orization|entication)? (?:header|key|token|credentials)|unauthenticated"
+    r"|api[ _-]?key (?:\w+ ){0,5}(?:revoked|leaked|blocked|suspended|deleted)|no api[ _-]?key"
+    r"|(?:invalid|expired|bad) (?:(?:subscription|access|bearer|auth) (?:key|token)|credentials)"
+    r"|security token (?:\w+ ){0,5}(?:invalid|expired)|^(?:\S+ ){0,2}unauthorized\b"
+    r"|(?:account|organization) (?:\w+ ){0,2}(?:disabled|suspended|deactivated|not active)"
 )
 _NO_REGION = re.compile(r"location is not supported|unsupported_country")
 
@@ -59,6 +65,7 @@ class Failure:
     param: str
     details: Mapping[str, Any]
     retry_after: float | None
+    passing: bool  # the message says when to retry, which may come after all the limits that it lists
 
     @classmethod
     def read(cls, status: int, body: object, headers: Mapping[str, str]) -> "Failure":
@@ -75,7 +82,9 @@ class Failure:
         if status == 200:  # some gateways put the real status in the body
             code = details.get("code")
             status = code if isinstance(code, int) and 400 <= code < 600 else 502
-        return cls(status, words, str(details.get("param") or "").lower(), details, _retry_after(headers))
+        param = str(details.get("param") or "").lower()
+        passing = bool(_PASSING.search(f"{words} {text[-_READ:]}".lower()))
+        return cls(status, words, param, details, _retry_after(headers), passing)
 
     @property
     def overflowed(self) -> bool:
@@ -100,6 +109,8 @@ class Failure:
 
     def sizes(self) -> tuple[int | None, int | None]:
         """The window and the prompt in the model's own tokens, where the error gives them."""
+        if self.status == 413 and "token" not in self.words:
+            return None, None  # its figures are bytes
         return self._figure("n_ctx", _LIMIT), self._figure("n_prompt_tokens", _COUNTED)
 
     def _figure(self, key: str, pattern: re.Pattern[str]) -> int | None:
@@ -122,7 +133,7 @@ class Failure:
     def error(self, host: str, model: str) -> ModelError:
         status, said = self.status, f"{host} answered HTTP {self.status}"
         # Gemini words a passing rate limit as OpenAI does an empty account, but says when to retry.
-        empty = status < 500 and _BILLING.search(self.words) and not _PASSING.search(self.words)
+        empty = status < 500 and _BILLING.search(self.words) and not self.passing
         if status == 402 or empty:
             return ModelError(
                 f"{said}: the account is out of credit, or at a spending limit. Check its billing.",
