@@ -46,7 +46,8 @@ class Place:
 
     def __init__(self, floor: Floor, database: Database, lease: Lease) -> None:
         self._floor, self._database, self._lease = floor, database, lease
-        self._alone = lease.follows_lapse or lease.stalls > 0
+        # One that was parked for stalling has failed attempts, until a fold of it ends well.
+        self._alone = lease.follows_lapse or (lease.stalls > 0 and lease.attempts > 0)
         self._lock = threading.Lock()  # a step may call the model from several threads, or outlive its fold
         self._calls = 0
         self._entered = self._marked = self._closed = False

@@ -154,6 +154,7 @@ class _Fold:
             self.database.run(folds.set_piece_window(self.lease, tokens))
 
     def _wait(self, error: QuotaExceeded) -> Outcome:
+        self.runtime.leases.done_computing(self.lease)
         paused = self.lease.provider_pauses > 0 or self.lease.provider_paused > 0
         delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.provider_paused)
         retry = Retry(delay) if paused else Retry(delay, "quota", f"{error} See TURNFOLD_CALLS_PER_MINUTE.")
@@ -162,6 +163,7 @@ class _Fold:
         return Outcome("waiting", "for the provider" if paused else "for quota")
 
     def _fail(self, error: TurnfoldError) -> Outcome:
+        self.runtime.leases.done_computing(self.lease)
         retry = retries.after_failure(
             error, self.attempts.refused, self.lease, self.settings, random.random(), self.spent.calls > 0
         )

@@ -94,10 +94,12 @@ def test_a_conversation_whose_workers_are_killed_while_it_waits_for_the_model_is
     assert sql("SELECT stalls FROM turnfold.conversations") == [(None,)]
 
 
+@pytest.mark.parametrize("status", [200, 400])
 def test_a_fold_after_a_lapse_holds_up_no_other_while_it_waits_for_its_row(
-    tf, chat, model, start_worker, sql, database_url
+    status, tf, chat, model, start_worker, sql, database_url
 ):
-    gate = model.hold()
+    gate = Gate()
+    model.queue(Reply(status=status, gate=gate))
     tf.append("held", chat("tea"))
     sql("UPDATE turnfold.conversations SET lease = gen_random_uuid(), lease_until = now()")
     start_worker(TURNFOLD_LEASE_SECONDS=60)
@@ -107,8 +109,18 @@ def test_a_fold_after_a_lapse_holds_up_no_other_while_it_waits_for_its_row(
         gate.release()
         eventually(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         tf.append("other", chat("tea"))
-        tf.wait("other")
+        tf.wait("other", timeout=8)
     tf.wait("held")
+
+
+def test_a_conversation_that_stalled_once_and_folds_well_again_no_longer_computes_alone(
+    tf, chat, start_worker, sql
+):
+    tf.append("chat", chat("tea"))
+    sql("UPDATE turnfold.conversations SET stalls = 1")
+    start_worker(TURNFOLD_MODEL="local")
+    tf.wait("chat")
+    assert sql("SELECT stalls, alone FROM turnfold.conversations") == [(1, None)]
 
 
 def test_a_bug_is_logged_with_its_frames_and_without_its_values(use_step, tf, chat, model, start_worker):
