@@ -14,6 +14,7 @@ LATER = [
     {"selection": {**FIXED, "patience": 3}},
     {"steps": [{**EXTRACT, "timeout": 3}]},
     {"steps": [EXTRACT, {"id": "translate", "kind": "rewrite"}, "unheard_of"]},
+    {"steps": [{"id": "translate", "kind": "rewrite"}]},
 ]
 
 
