@@ -14,6 +14,7 @@ URL = "postgresql://app:hunter2@db/app"
         ("ssl=false", {"sslmode": "disable"}),
         ("ssl=verify-full&sslrootcert=%2Fca.pem", {"sslmode": "verify-full", "sslrootcert": "/ca.pem"}),
         ("sslmode=verify-full&ssl=true", {"sslmode": "verify-full"}),
+        ("sslMode=verify-full&ssl=true", {"sslmode": "verify-full"}),
         ("sslmode=no-verify&ApplicationName=shop", {"sslmode": "require", "application_name": "shop"}),
         ("pgbouncer=true&connection_limit=1&schema=public&pool_timeout=5", {}),
         ("prepared_statement_cache_size=0&options=-c%20jit%3Doff", {"options": "-c jit=off"}),

@@ -1,5 +1,6 @@
 """The one reading of TURNFOLD_REDIS_URL. redis-py and kombu each have their own, and they differ."""
 
+import re
 import ssl
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ from urllib.parse import quote, urlsplit
 from turnfold.errors import InvalidSettings
 
 _VERIFY = {"required": ssl.CERT_REQUIRED, "optional": ssl.CERT_OPTIONAL, "none": ssl.CERT_NONE}
+# An "@" in the query, outside a parameter whose value may hold one.
+_STRAY_AT = re.compile(r"(?:^|&)(?!(?:\w*(?:name|password)|ssl_\w+)=)[^&]*@")
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def read_redis_url(url: str) -> RedisAddress:
         for part in rest.split(f";{scheme}://") if by_sentinel else [rest]:
             # An unescaped "/", "?" or "#" ends the host early, and would make a host of part of the password.
             split = urlsplit(f"//{part}")
-            if "@" in split.path + split.fragment or "://" in split.path:
+            if "@" in split.path + split.fragment or "://" in split.path or _STRAY_AT.search(split.query):
                 raise ValueError
             options |= parse_url(f"redis://{part}")  # type: ignore[no-untyped-call]
             hosts.append(

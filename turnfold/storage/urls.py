@@ -42,11 +42,11 @@ def _for_libpq(query: str) -> str:
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
     names = [unquote(name) for name, _, _ in pairs]
     may_be_password = "@" in query or any("password" in name for name in names)
-    kept = []
+    lowered, kept = set(map(str.lower, names)), []
     for given, (_, equals, value) in zip(names, pairs, strict=True):
         name = _RENAMED.get(given.lower(), given.lower())
         # libpq's own spelling wins, so that `ssl=true` cannot weaken `sslmode=verify-full`.
-        if _IGNORED.fullmatch(name) or (name != given and name in names):
+        if _IGNORED.fullmatch(name) or (name != given.lower() and name in lowered):
             continue
         if name == "sslmode":
             value = _SSL_MODES.get(value.lower(), value)
