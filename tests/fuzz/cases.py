@@ -156,7 +156,7 @@ def _read_text(text):
     best_matches(parse(text), turns, {}, 0)
     read_piece(turns, 0, 500)
     with suppress(ModelError):
-        read_reply(text, "@123456")
+        read_reply(text, "@123456", text)
 
 
 def read_messages(given):
