@@ -34,6 +34,7 @@ def test_a_reply_that_loops_is_refused(reply):
         'Ingrid answered "no, no, no, no" to a hotel.',
         " ".join(f"Order {n} was shipped to Oslo on Monday." for n in range(20)),
         "The mask is " + "0 " * 40 + "for now.",
+        "The form reads: Name " + "_ " * 30 + "and is blank.",
         "| a | b |\n" + "|---" * 40,
         "Ingrid asked for a house with a garden and eight beds. " * 2 + "Done.",
     ],

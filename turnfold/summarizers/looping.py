@@ -24,11 +24,14 @@ def _words(text: str) -> list[str]:
 
 def _first_loop(words: list[str]) -> list[str]:
     """The words that show it to be one, or none. A row of equal numbers is data."""
+    # The search takes milliseconds, and most replies repeat too few words in threes to need it.
+    if len(words) - len(set(zip(words, words[1:], words[2:], strict=False))) < _LEAST_WORDS // 2:
+        return []
     for period in range(1, min(len(words) // _LEAST_TIMES, _LONGEST_PHRASE) + 1):
         size = max(period * _LEAST_TIMES, _LEAST_WORDS)
         repeats = bytes(map(str.__eq__, words, words[period:]))
         for found in re.finditer(b"\1{%d}" % (size - period), repeats):
             loop = words[found.start() : found.start() + size]
-            if not all(map(str.isdigit, loop)):
+            if any(map(str.isalpha, "".join(loop))):
                 return loop
     return []
