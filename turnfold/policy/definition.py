@@ -164,8 +164,9 @@ def stored_policy(definition: str) -> Policy:
         )
     if isinstance(steps := values.get("steps"), list):
         named = [{"id": step} if isinstance(step, str) else step for step in steps]
+        understood = [step for given in named if (step := _understood(Step, given))]
         # The default steps would send turns to a model, which this policy may never have allowed.
-        values["steps"] = [step for given in named if (step := _understood(Step, given))] or ["extract"]
+        values["steps"] = understood or [Step("extract")]
     values["selection"] = _understood(Selection, values.get("selection"))
     return _understood(Policy, values) or Policy()
 
