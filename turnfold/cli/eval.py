@@ -19,7 +19,7 @@ from turnfold.evaluation.labels import read_facts
 from turnfold.evaluation.loading import load_samples
 from turnfold.evaluation.methods import METHODS, Method
 from turnfold.evaluation.planting import plant_all
-from turnfold.evaluation.results import results
+from turnfold.evaluation.results import Results, results, shown_facts
 from turnfold.evaluation.run import Plan, evaluate
 from turnfold.evaluation.samples import Sample
 from turnfold.plugins import load_plugins
@@ -28,8 +28,10 @@ from turnfold.policy.files import read_policies
 from turnfold.settings import LOCAL_MODEL, Settings
 from turnfold.summarizers.configured import configured_endpoint
 from turnfold.transfer.records import ReadOptions
+from turnfold.transfer.write import readable_json
 
 _DEFAULT_BUDGET = 3000
+_DEFAULT_CONVERSATIONS = 20
 _LEAST_BUDGET = 50
 _FILE = click.Path(path_type=Path)
 _COUNT = click.IntRange(1)
@@ -64,13 +66,20 @@ def _budgets(context: click.Context, parameter: click.Parameter, values: tuple[s
 @click.option("--plant", is_flag=True, help="Plant facts, even though FILE has questions.")
 @click.option("--facts", "facts_file", type=_FILE, help="Plant these facts in place of the built-in ones.")
 @click.option("--max-facts", type=_COUNT, default=8, show_default=True, help="For each conversation.")
+@click.option("--skip-questions", is_flag=True, help="Ask none of FILE's questions; measure only the facts.")
+@click.option("--shown-facts", "shown_file", type=_FILE, help="Write the facts shown here, as JSON Lines.")
 @click.option("--answer-model", metavar="NAME", help="Also ask this model the questions, and score it.")
 @click.option(
     "--answer-from", type=click.Choice(METHODS), multiple=True, help="Ask with these contexts only."
 )
 @click.option("--max-answers", type=_COUNT, help="Ask only the first questions of each conversation.")
 @click.option("--conversation", "ids", metavar="ID", multiple=True, help="Play only these.")
-@click.option("--max-conversations", type=_COUNT, default=20, show_default=True, help="Takes the longest.")
+@click.option(
+    "--max-conversations",
+    type=_COUNT,
+    help=f"Takes the longest. Default: {_DEFAULT_CONVERSATIONS}; with the local summarizer, all that are "
+    "labelled with filler, preferences or values.",
+)
 @click.option("--max-turns", type=_COUNT, help="Play only the first turns of each, planted ones included.")
 @click.option(
     "--fold-seconds",
@@ -89,11 +98,13 @@ def command(
     plant: bool,
     facts_file: Path | None,
     max_facts: int,
+    skip_questions: bool,
+    shown_file: Path | None,
     answer_model: str | None,
     answer_from: tuple[Method, ...],
     max_answers: int | None,
     ids: tuple[str, ...],
-    max_conversations: int,
+    max_conversations: int | None,
     max_turns: int | None,
     fold_seconds: float | None,
     database_url: str | None,
@@ -102,10 +113,10 @@ def command(
 ) -> None:
     """Play FILE's conversations through a real worker, and measure what the context keeps.
 
-    FILE is in any format that `turnfold import` reads. If it has labelled questions, they are scored;
-    if not, facts are planted in its first turns. TURNFOLD_DATABASE_URL and TURNFOLD_REDIS_URL are never
-    used. With OPENAI_API_KEY or OPENAI_BASE_URL set, the turns are sent to that model, unless you pass
-    --model local. The exit status is 1 if a problem is reported.
+    FILE is in any format that `turnfold import` reads. If it has labels (questions, filler marks or
+    values), they are scored; if not, facts are planted in its first turns. TURNFOLD_DATABASE_URL and
+    TURNFOLD_REDIS_URL are never used. With OPENAI_API_KEY or OPENAI_BASE_URL set, the turns are sent to
+    that model, unless you pass --model local. The exit status is 1 if a problem is reported.
     """
     if not answer_model and (answer_from or max_answers):
         raise click.UsageError("--answer-from and --max-answers need --answer-model.")
@@ -120,10 +131,21 @@ def command(
     load_plugins(settings.plugins)
     policy = _policy(policy_file, policy_name) if policy_file else Policy()
     facts = read_facts(facts_file, options.encoding) if facts_file else FACTS
-    samples, notes = load_samples(file, options, settings, ids=ids, most=max_conversations)
-    if plant or facts_file or not any(sample.questions for sample in samples):
+    samples, notes = load_samples(
+        file,
+        options,
+        settings,
+        ids=ids,
+        most=max_conversations or _DEFAULT_CONVERSATIONS,
+        all_judging=not max_conversations and summarizer == LOCAL_MODEL,
+    )
+    if skip_questions:
+        samples = [replace(sample, questions=()) for sample in samples]
+    if plant or facts_file or not any(sample.is_labelled for sample in samples):
         samples = list(plant_all(samples, facts, max_facts))
     samples = _playable(samples, max_turns, notes)
+    if shown_file:
+        _check_writable(shown_file, inputs=(file, facts_file, policy_file))
 
     with stopping_on_signals(), ExitStack() as stack:
         answerer = None
@@ -141,12 +163,33 @@ def command(
             _tell(f"Problem: {problem}")
     else:
         print_results(console(), found)
+    if shown_file:
+        _write_shown(shown_file, found)
     if found["problems"]:
         raise SystemExit(1)
 
 
 def _tell(text: str) -> None:
     click.echo(inert(text), err=True)
+
+
+def _check_writable(path: Path, inputs: tuple[Path | None, ...]) -> None:
+    """Before the run, which may be long. What the file holds stays until there are results."""
+    if path.exists() and any(each and path.samefile(each) for each in inputs):
+        raise InvalidFile(f"--shown-facts would overwrite {path}, which this run reads. Name another file.")
+    _write(path, "a", "")
+
+
+def _write_shown(path: Path, found: Results) -> None:
+    _write(path, "w", "".join(f"{readable_json(fact).decode()}\n" for fact in shown_facts(found)))
+
+
+def _write(path: Path, mode: str, text: str) -> None:
+    try:
+        with path.open(mode, encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise InvalidFile(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def _policy(path: Path, name: str | None) -> Policy:
@@ -170,7 +213,7 @@ def _playable(samples: list[Sample], max_turns: int | None, notes: list[str]) ->
         len(whole.questions) - len(part.questions) for whole, part in zip(samples, cut, strict=True)
     ):
         notes.append(f"Questions left out, because their evidence lies past --max-turns: {lost:,}.")
-    playable = [sample for sample in cut if sample.questions]
+    playable = [sample for sample in cut if sample.is_labelled]
     if not playable:
         raise InvalidFile(
             "there is nothing to ask: no question's evidence is in the turns played, and no fact could be "

@@ -15,6 +15,15 @@ from turnfold.evaluation.results import Results
 Figures = dict[str, Any]
 
 _MISSES_SHOWN = 10
+_NO_QUERY = {
+    "facts_from_filler": "Shown facts that come from filler",
+    "user_turns_in_filler": "  For comparison: user turns that are filler",
+    "preferences_in_context": "Preferences in the context",
+    "preferences_in_facts": "  In the facts",
+    "stale_values": "Changed values shown as current, without the new",
+    "wrongly_replaced_values": "Current values marked as replaced",
+    "planted_facts_kept": "Planted facts kept",
+}
 
 
 def print_results(out: Console, results: Results) -> None:
@@ -42,10 +51,15 @@ def print_results(out: Console, results: Results) -> None:
             if rows := [row for row in results[section] if row["budget"] == budget]:
                 out.print(f"\n{title} within {budget:,} tokens", style="bold")
                 out.print(_table(rows, cell, planted=section == "facts"))
-    out.print(
-        '\n"+ facts" is context() with no query. "+ recall" is the full product: the question is the query.',
-        style="dim",
-    )
+    if results["questions"] or results["facts"]:
+        out.print(
+            '\n"+ facts" is context() with no query. '
+            '"+ recall" is the full product: the question is the query.',
+            style="dim",
+        )
+    if results["no_query"]:
+        out.print("\nCarried with no query", style="bold")
+        out.print(_no_query(results["no_query"]))
     _misses(out, results)
     for note in results["notes"]:
         out.print(inert(f"Note: {note}"), soft_wrap=True)
@@ -68,6 +82,16 @@ def _table(rows: Sequence[Figures], cell: Callable[[Figures], str], *, planted: 
         table.add_row("Answer score", f"{answered:,}", *scores)
     table.add_row("Mean tokens", "", *(f"{row['mean_tokens']:,}" for row in rows))
     table.add_row("Most tokens", "", *(f"{row['max_tokens']:,}" for row in rows))
+    return table
+
+
+def _no_query(figures: dict[str, Figures]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column("Figure", overflow="fold")
+    for title in ("Count", "Of", "Share"):
+        table.add_column(title, justify="right", no_wrap=True)
+    for name, row in figures.items():
+        table.add_row(_NO_QUERY[name], f"{row['count']:,}", f"{row['of']:,}", f"{row['share']:.1%}")
     return table
 
 

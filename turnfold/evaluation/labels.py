@@ -1,4 +1,4 @@
-"""Reads the labels that people write: questions beside a conversation's turns, and facts to plant."""
+"""Reads the labels that people write: those beside a conversation's turns, and facts to plant."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from turnfold.errors import InvalidFile
-from turnfold.evaluation.samples import PlantedFact, Question
+from turnfold.evaluation.samples import PlantedFact, Question, Value
 from turnfold.evaluation.wording import mentions, words
 from turnfold.text.spelling import suggest
 from turnfold.transfer.fields import conversation_id, plain
@@ -22,17 +22,20 @@ _WRAPPERS = ("conversations", "data", "items", "rows", "records")
 _FACT_KEYS = ("text", "question", "answer", "kind")
 _FACT_EXAMPLE = '{"text": "I am allergic to figs.", "question": "What is my allergy?", "answer": "figs"}'
 _MAX_DEPTH = 8
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(slots=True)
 class Labels:
-    """The questions of one conversation, each with its line."""
+    """The labels of one conversation. Questions and values come with their lines."""
 
     source: str
     line: int
     id: str | None = None
     turns: int | None = None
     questions: list[tuple[int, Question]] = field(default_factory=list)
+    values: list[tuple[int, Value]] = field(default_factory=list)
+    filler: dict[int, bool] = field(default_factory=dict)  # by turn
 
 
 def read_labels(path: Path, encoding: str | None) -> list[Labels]:
@@ -96,15 +99,58 @@ def _walk(stream: JsonStream, source: str, depth: int) -> Iterator[Labels]:
             if stream.value() not in (None, ""):
                 raise broken(source, at, '"questions" must be a list. Put [ and ] around its questions.')
         elif name in _TURN_LISTS and listed:
-            labels.turns = sum(stream.value() is not None for _ in stream.items())
+            _read_turns(stream, labels)
+        elif name == "values" and listed:
+            _read_values(stream, labels)
         elif name in _WRAPPERS and listed:
             yield from _walk(stream, source, depth + 1)
         else:
             rest[name] = stream.value()
-    if labels.questions:
+    if labels.questions or labels.values or labels.filler:
         id = next((rest[key] for key in ("conversationid", "id", "uuid") if rest.get(key) is not None), None)
         labels.id = None if id is None else conversation_id(id)
         yield labels
+
+
+def _read_turns(stream: JsonStream, labels: Labels) -> None:
+    labels.turns = 0
+    for _ in stream.items():
+        line, turn = stream.line, stream.value()
+        labels.turns += turn is not None
+        for key, mark in turn.items() if isinstance(turn, dict) else ():
+            if plain(key) == "filler" and mark not in (None, ""):
+                with _at(labels.source, line, f"turn {labels.turns}: "):
+                    labels.filler[labels.turns] = _truth(mark, "filler")
+
+
+def _read_values(stream: JsonStream, labels: Labels) -> None:
+    rows = [(stream.line, stream.value()) for _ in stream.items()]
+    # An application's own export may use so common a name for something else.
+    keys = {plain(key) for _, row in rows if isinstance(row, dict) for key in row}
+    if len(keys & {"turn", "slot", "current"}) >= 2:
+        for number, (line, row) in enumerate(rows, 1):
+            with _at(labels.source, line, f"value {number}: "):
+                labels.values.append((line, _value(row)))
+
+
+def _value(value: Any) -> Value:
+    row = _row(value, "a value")
+    for key in ("turn", "slot", "value", "current"):
+        if row.get(key) is None:
+            raise Unreadable(f'"{key}" is missing. A value needs "turn", "slot", "value" and "current".')
+    if isinstance(row["value"], int | float) and not isinstance(row["value"], bool):
+        row["value"] = str(row["value"])
+    if not words(text := _text(row, "value")):
+        raise Unreadable(f'"value" is {shown(text)}; expected words or a number.')
+    return Value(
+        _turn_number(row["turn"], "turn"), _text(row, "slot"), text, _truth(row["current"], "current")
+    )
+
+
+def _truth(value: Any, key: str) -> bool:
+    if (truth := _TRUTH.get(str(value).strip().lower())) is None:
+        raise Unreadable(f'"{key}" is {shown(value)}; expected true or false.')
+    return truth
 
 
 def _fact_rows(stream: JsonStream) -> Iterator[tuple[int, Any]]:
@@ -192,8 +238,8 @@ def _kind(row: dict[str, Any]) -> str:
     return ("" if kind is None else " ".join(str(kind).split())) or "other"
 
 
-def _turn_number(value: Any) -> int:
+def _turn_number(value: Any, key: str = "evidence") -> int:
     whole = re.fullmatch(r"\s*(\d{1,10})(\.0)?\s*", str(value))
     if not whole or int(whole[1]) < 1:
-        raise Unreadable(f'"evidence" holds {shown(value)}; expected turn numbers, counted from 1.')
+        raise Unreadable(f'"{key}" holds {shown(value)}; expected turn numbers, counted from 1.')
     return int(whole[1])

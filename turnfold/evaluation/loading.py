@@ -1,4 +1,4 @@
-"""Reads a file's conversations, with the questions that belong to each."""
+"""Reads a file's conversations, with the labels that belong to each."""
 
 import heapq
 from collections import Counter
@@ -9,6 +9,7 @@ from pathlib import Path
 from turnfold.errors import InvalidFile, InvalidMessage
 from turnfold.evaluation.labels import Labels, read_labels
 from turnfold.evaluation.samples import Sample
+from turnfold.evaluation.wording import mentions
 from turnfold.messages.checks import check_query, new_turn
 from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import count_message
@@ -19,22 +20,34 @@ from turnfold.transfer.records import Conversation, ReadOptions, broken, shown
 from turnfold.transfer.spool import Spool
 
 _LABELLED_FORMATS = frozenset({"JSON", "ShareGPT", "Turnfold export"})
+_PREFERENCE = "preference"  # the kind of question whose evidence states one
 
 
 def load_samples(
-    path: Path, options: ReadOptions, settings: Settings, *, ids: Collection[str] = (), most: int
+    path: Path,
+    options: ReadOptions,
+    settings: Settings,
+    *,
+    ids: Collection[str] = (),
+    most: int,
+    all_judging: bool = False,
 ) -> tuple[list[Sample], list[str]]:
-    """Up to `most` conversations, preferring those with questions and then the longest; and notes."""
+    """Up to `most` conversations, preferring those with labels and then the longest; and notes.
+
+    `all_judging` lifts the limit for a file whose labels judge the facts.
+    """
     if str(path) == "-" or (path.exists() and not path.is_dir() and not path.is_file()):
         raise InvalidFile("the conversations are read twice, so they cannot come from a pipe. Name a file.")
     with open_file(path, options) as spool:
         labels = read_labels(path, options.encoding) if _LABELLED_FORMATS.intersection(spool.formats) else []
         if labels and options.order == "time":
-            raise InvalidFile("evidence counts turns as they are listed. Leave out --order time.")
+            raise InvalidFile("labels count turns as they are listed. Leave out --order time.")
+        if all_judging and any(each.values or each.filler or _preferences(each) for each in labels):
+            most = max(most, len(labels))
         numbered = enumerate(_samples(spool, labels, settings))
         wanted = (each for each in numbered if not ids or each[1].id in ids)
         best = heapq.nlargest(
-            max(most, len(ids)), wanted, key=lambda each: (bool(each[1].questions), len(each[1].turns))
+            max(most, len(ids)), wanted, key=lambda each: (each[1].is_labelled, len(each[1].turns))
         )
         notes = [f"{note}: {times:,}." for note, times in spool.notes.items()]
     samples = [sample for _, sample in sorted(best, key=lambda each: each[0])]
@@ -56,22 +69,27 @@ def _samples(spool: Spool, labels: list[Labels], settings: Settings) -> Iterator
     for each in labels:
         if each.id is None:
             if starts[each.line] != 1:
-                raise broken(each.source, each.line, 'give each conversation with questions an "id".')
+                raise broken(each.source, each.line, 'give each conversation with labels an "id".')
             by_line[each.line] = each
         elif _asked(by_id.setdefault(spool.options.prefix + each.id, each)) != _asked(each):
-            cause = f"the id {shown(each.id)} has other questions above. Merge the two lists."
+            cause = f"the id {shown(each.id)} has other questions or labels above. Merge the two lists."
             raise broken(each.source, each.line, cause)
     for conversation in spool:
         sample = Sample(conversation.id, list(_turns(conversation, settings)))
         own = by_id.pop(conversation.id, None) or by_line.pop(conversation.line, None)
         if sample.turns:
-            yield _with_questions(sample, own, settings) if own else sample
+            yield _with_labels(sample, own, settings) if own else sample
     for each in (*by_id.values(), *by_line.values()):
-        raise broken(each.source, each.line, 'these questions have no "turns" beside them.')
+        what = "questions" if each.questions else "labels"
+        raise broken(each.source, each.line, f'these {what} have no "turns" beside them.')
 
 
 def _asked(labels: Labels) -> list[object]:
-    return [question for _, question in labels.questions]
+    return [*(label for _, label in (*labels.questions, *labels.values)), labels.filler]
+
+
+def _preferences(labels: Labels) -> list[int]:
+    return sorted({seq for _, q in labels.questions if q.kind.lower() == _PREFERENCE for seq in q.evidence})
 
 
 def _turns(conversation: Conversation, settings: Settings) -> Iterator[Turn]:
@@ -83,13 +101,13 @@ def _turns(conversation: Conversation, settings: Settings) -> Iterator[Turn]:
         yield Turn(turn.seq, turn.message, turn.created_at, count_message(turn.message), turn.pinned)
 
 
-def _with_questions(sample: Sample, labels: Labels, settings: Settings) -> Sample:
+def _with_labels(sample: Sample, labels: Labels, settings: Settings) -> Sample:
     size = len(sample.turns)
     if labels.turns != size:
         raise broken(
             labels.source,
             labels.line,
-            f'the conversation has {size:,} turns, but its "turns" lists {labels.turns or 0:,}, so evidence '
+            f'the conversation has {size:,} turns, but its "turns" lists {labels.turns or 0:,}, so labels '
             'could name the wrong ones. Write each message, the system prompt too, as one item of "turns".',
         )
     for number, (line, question) in enumerate(labels.questions, 1):
@@ -107,4 +125,21 @@ def _with_questions(sample: Sample, labels: Labels, settings: Settings) -> Sampl
             raise broken(
                 labels.source, line, f"question {number}: its evidence is turn {seq}, {cause}. Count from 1."
             )
-    return replace(sample, questions=[question for _, question in labels.questions])
+    for number, (line, value) in enumerate(labels.values, 1):
+        if value.turn > size:
+            cause = f"it names turn {value.turn}, but the conversation ends at turn {size:,}. Count from 1."
+        elif not mentions(plain_text(sample.turns[value.turn - 1].message), [value.text]):
+            cause = f"turn {value.turn} does not hold {shown(value.text)}. Use its words, and count from 1."
+        else:
+            continue
+        raise broken(labels.source, line, f"value {number}: {cause}")
+    preferences = _preferences(labels)
+    # A preference that was planted in a filler chat is worth remembering all the same.
+    filler = frozenset(seq for seq, mark in labels.filler.items() if mark).difference(preferences)
+    return replace(
+        sample,
+        questions=[question for _, question in labels.questions],
+        filler=filler if labels.filler else None,
+        preferences=preferences,
+        values=[value for _, value in labels.values],
+    )

@@ -53,7 +53,14 @@ def plant(sample: Sample, facts: Sequence[PlantedFact]) -> Sample:
         turns.append(replace(turn, seq=len(turns) + 1))
         moved[turn.seq] = len(turns)
     labelled = [replace(q, evidence=tuple(moved[seq] for seq in q.evidence)) for q in sample.questions]
-    return Sample(sample.id, turns, [*planted, *labelled])
+    return Sample(
+        sample.id,
+        turns,
+        [*planted, *labelled],
+        None if sample.filler is None else frozenset(moved[seq] for seq in sample.filler if seq in moved),
+        [moved[seq] for seq in sample.preferences],
+        [replace(value, turn=moved[value.turn]) for value in sample.values],
+    )
 
 
 def _overlap(one: PlantedFact, other: PlantedFact) -> bool:

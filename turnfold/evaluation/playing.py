@@ -13,6 +13,7 @@ from turnfold.storage import playback
 _POLL_SECONDS = 0.004
 _SLOW_POLL_SECONDS = 0.1
 _FAILURES_AT_START = 3  # of a model that has never answered
+_PADDING = ({"role": "user", "content": "Thanks."}, {"role": "assistant", "content": "You're welcome."})
 
 
 class EvaluationStopped(TurnfoldError):
@@ -36,6 +37,7 @@ class Played:
 class Player:
     pipeline: Pipeline
     fold_seconds: float
+    keep: int  # the turns that the policy leaves unfolded
     progress: Callable[[int, int], None]
     warn: Callable[[str], None]
     _done: int = 0
@@ -72,6 +74,15 @@ class Player:
             # After a fold that never finishes, the rest is stored unfolded, as it would be in service.
             if not played.stuck:
                 yield from self._fold(sample, played)
+        if sample.values and not played.stuck:
+            yield from self._fold_the_rest(sample, played)
+
+    def _fold_the_rest(self, sample: Sample, played: Played) -> Iterator[bool]:
+        """Small talk takes the place of the turns that a fold keeps, so that it takes all the others."""
+        padding = [_PADDING[n % 2] for n in range(max(self.keep, 2))]
+        self.pipeline.tf.append(played.id, padding, at=sample.turns[-1].created_at)
+        self.pipeline.tf.compact(played.id)
+        yield from self._fold(sample, played)
 
     def _fold(self, sample: Sample, played: Played) -> Iterator[bool]:
         deadline, seen, was_due = time.monotonic() + self.fold_seconds, None, False

@@ -7,6 +7,7 @@ from typing import Any
 
 from turnfold.evaluation.methods import METHODS
 from turnfold.evaluation.run import Outcome, Plan
+from turnfold.evaluation.samples import Value
 from turnfold.evaluation.scoring import Score
 
 Results = dict[str, Any]
@@ -22,9 +23,32 @@ def results(plan: Plan, outcomes: Sequence[Outcome], notes: Sequence[str]) -> Re
         "budgets": list(plan.budgets),
         "questions": _figures([s for s in scores if not s.question.planted], plan.budgets),
         "facts": _figures([s for s in scores if s.question.planted], plan.budgets),
+        "no_query": _no_query(outcomes, scores, plan.budgets[-1]),
         "problems": list(_problems(outcomes, scores)),
         "notes": [*notes, *_notes(outcomes)],
         "conversations": [_conversation(outcome) for outcome in outcomes],
+    }
+
+
+def shown_facts(found: Results) -> Iterator[dict[str, Any]]:
+    for conversation in found["conversations"]:
+        for fact in conversation["shown_facts"]:
+            yield {"conversation": conversation["id"], **fact}
+
+
+def _no_query(outcomes: Sequence[Outcome], scores: Sequence[Score], budget: int) -> dict[str, Any]:
+    """Each figure that the labels allow, over the cases of all conversations together."""
+    checks: dict[str, list[bool]] = {}
+    for outcome in outcomes:
+        for name, hits in outcome.carried.checks.items():
+            checks.setdefault(name, []).extend(hits)
+    checks["planted_facts_kept"] = [
+        bool(s.kept) for s in scores if s.question.planted and (s.budget, s.method) == (budget, "facts")
+    ]
+    return {
+        name: {"count": sum(hits), "of": len(hits), "share": fmean(hits)}
+        for name, hits in checks.items()
+        if hits
     }
 
 
@@ -81,6 +105,12 @@ def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
     )
     if recent:
         yield f"Planted facts that no summary covers yet: {recent:,}."
+    if recent := sum(v.turn > each.summarized_through for each in outcomes for v in each.sample.values):
+        yield f"Values that no summary covers, and that so say nothing about folds: {recent:,}."
+    if any(outcome.sample.filler is not None for outcome in outcomes) and not any(
+        outcome.carried.checks["facts_from_filler"] for outcome in outcomes
+    ):
+        yield "No facts are shown, so there is no share that comes from filler."
 
 
 def _conversation(outcome: Outcome) -> dict[str, Any]:
@@ -101,6 +131,18 @@ def _conversation(outcome: Outcome) -> dict[str, Any]:
         "completion_tokens": played.completion_tokens,
         "summarized_through": outcome.summarized_through,
         "summary": outcome.summary,
+        "shown_facts": [
+            {
+                "turn": fact.seq,
+                "speaker": fact.speaker,
+                "text": fact.text,
+                "replaced_by": fact.replaced_by,
+                **({} if sample.filler is None else {"filler": fact.seq in sample.filler}),
+            }
+            for fact in outcome.carried.facts
+        ],
+        "stale_values": list(map(_value, outcome.carried.stale)),
+        "wrongly_replaced_values": list(map(_value, outcome.carried.wrongly_replaced)),
         "questions": [
             {
                 "question": question.text,
@@ -113,6 +155,10 @@ def _conversation(outcome: Outcome) -> dict[str, Any]:
             for question in sample.questions
         ],
     }
+
+
+def _value(value: Value) -> dict[str, Any]:
+    return {"turn": value.turn, "slot": value.slot, "value": value.text}
 
 
 def _score(score: Score) -> dict[str, Any]:

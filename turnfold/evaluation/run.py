@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from turnfold.evaluation.answering import Answerer
+from turnfold.evaluation.carrying import Carried, measure
 from turnfold.evaluation.methods import METHODS
 from turnfold.evaluation.pipeline import pipeline
 from turnfold.evaluation.playing import Played, Player
@@ -32,6 +33,7 @@ class Outcome:
     summary: str | None
     summarized_through: int
     scores: list[Score]
+    carried: Carried
 
 
 def evaluate(plan: Plan, warn: Callable[[str], None]) -> list[Outcome]:
@@ -39,13 +41,13 @@ def evaluate(plan: Plan, warn: Callable[[str], None]) -> list[Outcome]:
     total = sum(len(sample.questions) for sample in plan.samples) * len(plan.budgets) * len(METHODS)
     with pipeline(plan.settings, plan.policy, plan.database_url) as running:
         with show_progress("Playing", "turns") as progress:
-            player = Player(running, plan.fold_seconds, progress, warn)
+            player = Player(running, plan.fold_seconds, plan.policy.keep, progress, warn)
             all_played = player.play(plan.samples, plan.settings.concurrency)
         with show_progress("Scoring", "contexts") as progress:
             for sample, played in zip(plan.samples, all_played, strict=True):
                 asked = set(answerer.chosen(sample)) if answerer else ()
                 scores = []
-                for budget in plan.budgets:
+                for budget in plan.budgets if sample.questions else ():
                     for each, prompt in score(running.tf, played.id, sample, budget):
                         if answerer and each.question in asked and each.method in answerer.methods:
                             answerer.answer(each, prompt)
@@ -53,5 +55,8 @@ def evaluate(plan: Plan, warn: Callable[[str], None]) -> list[Outcome]:
                         progress(done := done + 1, total)
                 # The policy's own budget may be too small to read with.
                 context = running.tf.context(played.id, max_tokens=2**31 - 1)
-                outcomes.append(Outcome(sample, played, context.summary, context.summarized_through, scores))
+                carried = measure(sample, context)
+                outcomes.append(
+                    Outcome(sample, played, context.summary, context.summarized_through, scores, carried)
+                )
     return outcomes

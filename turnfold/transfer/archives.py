@@ -24,6 +24,15 @@ _DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _UNPACK = "Unpack it and name the file to import."
 
 
+def unpacked_limit(size: int) -> int:
+    return max(size * MAX_RATIO, ALWAYS_ALLOWED)
+
+
+def describe_limit(limit: int) -> str:
+    rule = f"{MAX_RATIO} times its size, and at least {ALWAYS_ALLOWED:,}"
+    return f"the limit of {limit:,} bytes ({rule}). {_UNPACK}"
+
+
 class _Member(NamedTuple):
     label: str
     archive: ZipFile
@@ -45,7 +54,7 @@ class Archive:
     def __init__(self, name: str, size: int, stack: ExitStack) -> None:
         self._name = name
         self._stack = stack
-        self._limit = max(size * MAX_RATIO, ALWAYS_ALLOWED)
+        self._limit = unpacked_limit(size)
         self._unpacked = self._inner = 0
 
     def files(self, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
@@ -95,6 +104,5 @@ class Archive:
         self._unpacked += sum(member.info.file_size for member in members)
         if self._unpacked > self._limit:
             raise InvalidFile(
-                f"the archives inside {self._name} unpack to more than the limit of {self._limit:,} bytes "
-                f"({MAX_RATIO} times its size, and at least {ALWAYS_ALLOWED:,}). {_UNPACK}"
+                f"the archives inside {self._name} unpack to more than {describe_limit(self._limit)}"
             )

@@ -16,7 +16,7 @@ from typing import IO, cast
 
 from turnfold.errors import InvalidFile
 from turnfold.text.decoding import detect_encoding
-from turnfold.transfer.archives import WORKBOOK, Archive
+from turnfold.transfer.archives import WORKBOOK, Archive, describe_limit, unpacked_limit
 from turnfold.transfer.records import broken
 
 Progress = Callable[[int, int], None]
@@ -80,6 +80,21 @@ class Source:
         yield from io.StringIO("".join(held), newline="")
 
 
+class _BoundedGzip(gzip.GzipFile):
+    """The size that a gzip file states cannot be trusted, so the bytes are counted as they come."""
+
+    def __init__(self, name: str, file: IO[bytes], size: int) -> None:
+        super().__init__(fileobj=file, mode="rb")
+        self._label = name
+        self._limit = unpacked_limit(size)
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if self.tell() > self._limit:
+            raise InvalidFile(f"{self._label} unpacks to more than {describe_limit(self._limit)}")
+        return data
+
+
 def read_sources(
     path: Path, encoding: str | None, progress: Progress, read: Callable[[Source], None]
 ) -> None:
@@ -118,7 +133,7 @@ def _members(name: str, file: IO[bytes], size: int, stack: ExitStack) -> Iterato
     magic = file.read(4)
     file.seek(0)
     if magic.startswith(b"\x1f\x8b"):
-        yield name, cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file, mode="rb")))
+        yield name, cast(IO[bytes], stack.enter_context(_BoundedGzip(name, file, size)))
     elif magic in (b"PK\x03\x04", b"PK\x05\x06"):
         yield from Archive(name, size, stack).files(file)
     else:

@@ -22,22 +22,24 @@ def write_export(snapshot: Snapshot, out: IO[bytes], progress: Callable[[int, in
             "policy": name,
             "definition": stored_policy(definition).to_dict(),
         }
-        out.write(_json(policy) + b"\n")
+        out.write(readable_json(policy) + b"\n")
     written = 0
     for (id, name), rows in groupby(snapshot.rows, lambda row: (row.id, row.policy)):
         # The line is written in parts, since a conversation may not fit in memory.
-        out.write(_json({"turnfold": EXPORT_VERSION, "id": id, "policy": name})[:-1] + b',"turns":[')
+        out.write(readable_json({"turnfold": EXPORT_VERSION, "id": id, "policy": name})[:-1] + b',"turns":[')
         separator = b""
         for row in rows:
             if row.message is not None:
                 marks = {"pinned": row.pinned, "redacted": row.redacted, "key": row.key}
                 turn = {"at": f"{row.at.isoformat()}Z", "message": json.loads(row.message)}
-                out.write(separator + _json(turn | {mark: value for mark, value in marks.items() if value}))
+                out.write(
+                    separator + readable_json(turn | {mark: value for mark, value in marks.items() if value})
+                )
                 separator = b","
                 written += 1
                 progress(written, snapshot.turns)
         out.write(b"]}\n")
 
 
-def _json(value: Any) -> bytes:
+def readable_json(value: Any) -> bytes:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", _encode(value)).encode()
