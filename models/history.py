@@ -81,6 +81,7 @@ turns = sa.Table(
     sa.Column("key", Id),  # on the last turn of its batch
     required("message", sa.JSON),  # not jsonb, which reorders keys and refuses NUL
     sa.Column("request", sa.JSON),  # on a reply with thinking: which context it was made from
+    sa.Column("utc_offset", sa.SmallInteger),  # the speaker's, in minutes east; unset for UTC
     sa.Index("turns_key", "conversation_id", "key", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
     sa.Index("turns_pinned", "conversation_id", "seq", postgresql_where=sa.text("pinned")),
 )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import UTC, tzinfo
 from functools import partial
 from typing import Any
 
@@ -131,7 +132,7 @@ class Operations:
             )
         if not recalled and query and (draft.stored.start_after or draft.stored.changes or draft.steps):
             recalled = yield from index.recall(
-                id, query, room=room, present=draft.whole_seqs, count=count, format=format
+                id, query, room=room, present=draft.whole_seqs, count=count, format=format, zone=_zone(draft)
             )
         if recalled:
             draft.add_recalled(recalled)
@@ -205,6 +206,12 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, 0.2)
+
+
+def _zone(draft: Draft) -> tzinfo:
+    """That of the newest user turn, whose speaker's "yesterday" a query means."""
+    times = (turn.created_at for turn in reversed(draft.view.turns) if turn.seq == draft.view.newest_user)
+    return next((at.tzinfo for at in times if at and at.tzinfo), UTC)
 
 
 def _draft(read: Read, max_tokens: int | None, count: Counter) -> Draft:

@@ -3,7 +3,7 @@ ALTER TABLE turnfold.conversations ADD changed_through integer, ADD redactions i
 ALTER TABLE turnfold.conversations ADD stalls smallint, ADD alone boolean, ADD piece_window integer;
 ALTER TABLE turnfold.policies ADD additions json;
 ALTER TABLE turnfold.summaries ADD format text, ADD reader smallint, ADD state_items json;
-ALTER TABLE turnfold.turns ADD request json;
+ALTER TABLE turnfold.turns ADD request json, ADD utc_offset smallint;
 ALTER TABLE turnfold.workers ADD analyzer text, ADD learned json;
 
 DROP FUNCTION turnfold.without_thinking;

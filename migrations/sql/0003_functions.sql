@@ -877,7 +877,9 @@ BEGIN
             SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
             FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
                 -- Held to the years 1 to 9999.
-                SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
+                SELECT greatest(-719162, least(2932896, floor(
+                           (date_part('epoch', t.created_at) + 60 * coalesce(t.utc_offset, 0)) / 86400
+                       )))::integer AS day,
                        t.message, turnfold.bytes_of(t.message) AS bytes
                 FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
             ) t
@@ -1044,6 +1046,7 @@ CREATE OR REPLACE FUNCTION turnfold.write_turns(
     batch_key text, policy_name text,
     are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
     keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
+    offsets smallint[] DEFAULT NULL,
     OUT last_seq integer, OUT wake boolean
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
@@ -1109,12 +1112,23 @@ BEGIN
         END IF;
         running[n] := c.running_tokens;
     END LOOP;
-    INSERT INTO turnfold.turns
-        (conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request)
+    -- A timestamptz has no offset. Where the caller gave none beside it, the policy's zone says what it was.
+    IF p.additions ->> 'timezone' IS NOT NULL THEN
+        FOR n IN 1..size LOOP
+            offsets[n] := coalesce(offsets[n], round(date_part('epoch',
+                timezone(p.additions ->> 'timezone', coalesce(times[n], stamp)) - timezone('UTC', coalesce(times[n], stamp))
+            ) / 60));
+        END LOOP;
+    END IF;
+    INSERT INTO turnfold.turns (
+        conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request,
+        utc_offset
+    )
     SELECT conversation, c.last_seq + m.n, coalesce(times[m.n], stamp), running[m.n], counts[m.n], are_counted,
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
         coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
-        CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END
+        CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END,
+        nullif(offsets[m.n], 0::smallint)
     FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;
@@ -1145,7 +1159,7 @@ CREATE OR REPLACE FUNCTION turnfold.read_view(
     conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
 ) RETURNS TABLE (
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
-    head text, facts text
+    head text, facts text, utc_offset smallint
 )
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 DECLARE
@@ -1236,13 +1250,15 @@ BEGIN
         RETURN QUERY
         SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned OR t.seq = ANY (coalesce(h.held, '{}')),
             t.role, date_part('epoch', t.created_at),
-            coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
+            coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
+            t.utc_offset
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
     RETURN QUERY
     SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
-        coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL
+        coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
+        t.utc_offset
     FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
 END $$;
 

@@ -20,7 +20,7 @@ _COLUMNS = {
     ),
     "policies": ("additions",),
     "summaries": ("format", "reader", "state_items"),
-    "turns": ("request",),
+    "turns": ("request", "utc_offset"),
     "workers": ("analyzer", "learned"),
 }
 _EARLIER = ("request_path", "public_append", "public_context", "folds", "edits")

@@ -49,7 +49,9 @@ _READ_OPTIONS = (
         help="Such as agent=assistant.",
     ),
     click.option("--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="How to read 01/02/2024."),
-    click.option("--timezone", metavar="ZONE", help="Zone of times that have none. Default: UTC."),
+    click.option(
+        "--timezone", metavar="ZONE", help="The speakers' zone, for times with no offset. Default: UTC."
+    ),
     click.option(
         "--order",
         type=click.Choice(["file", "time"]),

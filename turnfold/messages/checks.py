@@ -88,7 +88,7 @@ def check_time(value: object) -> datetime | None:
         raise InvalidMessage(f"at is of type {type(value).__name__}; pass a datetime. {_NOTHING_STORED}")
     if not 1 < value.year < 9999:
         raise InvalidMessage(f"at is in the year {value.year}; expected 2 to 9998. {_NOTHING_STORED}")
-    return value.replace(tzinfo=UTC) if value.utcoffset() is None else value.astimezone(UTC)
+    return value.replace(tzinfo=UTC) if value.utcoffset() is None else value
 
 
 def check_message(

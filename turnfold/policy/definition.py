@@ -78,6 +78,7 @@ class Policy:
     max_read_turns: int = 1000
     layout: Literal["default", "strict"] = "default"
     keep_thinking: bool = False
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -89,6 +90,8 @@ class Policy:
             if not isinstance(getattr(self, name), bool):
                 raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
         check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))
+        if self.timezone is not None:
+            check_name("timezone", self.timezone)
         check_choice("layout", self.layout, ("default", "strict"))
         if self.keep_thinking and self.drop_old_thinking:
             raise InvalidPolicy("keep_thinking and drop_old_thinking are both true; set only one.")

@@ -5,7 +5,7 @@ import re
 import struct
 import zlib
 from collections.abc import Collection, Sequence
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
@@ -94,15 +94,8 @@ def speaker_key(term: str) -> int:
     return zlib.crc32(term.encode()) % 0xFFFF + 1
 
 
-def utc_date(moment: datetime) -> date:
-    try:
-        return (moment.astimezone(UTC) if moment.tzinfo else moment).date()
-    except OverflowError:
-        return moment.date()
-
-
 def day_number(moment: datetime | None) -> int:
-    return max(0, min(0xFFFF, utc_date(moment).toordinal() - _EPOCH)) if moment else 0
+    return max(0, min(0xFFFF, moment.toordinal() - _EPOCH)) if moment else 0
 
 
 def day_date(number: int) -> date:

@@ -17,7 +17,7 @@ from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.columns import numbers
 from turnfold.recall.dates import date_terms
-from turnfold.recall.outline import PAGE_TURNS, record, utc_date
+from turnfold.recall.outline import PAGE_TURNS, record
 from turnfold.recall.quoting import quote
 from turnfold.recall.terms import terms
 from turnfold.recall.topics import topic_terms
@@ -52,7 +52,7 @@ def encode(turns: Sequence[Turn]) -> Batch:
         counts = Counter(terms(text))
         counts.update(topic_terms(counts))
         # One mark for each day in a page is enough to find the page.
-        previous, day = day, turn.created_at and utc_date(turn.created_at)
+        previous, day = day, turn.created_at and turn.created_at.date()
         if day and (day != previous or turn.seq % PAGE_TURNS == 1):
             counts.update(date_terms(day))
         for term, count in counts.items():

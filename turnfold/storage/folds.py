@@ -15,18 +15,18 @@ from turnfold.policy.view import Summary
 from turnfold.recall.analyzer import analyzer
 from turnfold.steps.facts import facts_json
 from turnfold.storage.statement import Program, Statement
-from turnfold.storage.turns import to_turns
+from turnfold.storage.turns import OFFSET_COLUMN, to_turns
 from turnfold.storage.views import to_summary
 
 _CHUNK_TURNS, _CHUNK_BYTES = 400, 16 * 2**20
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
 _AS_NAMED += ["state_items", "format", "reader"]
 
-_READ = """
-SELECT seq, tokens, pinned, at, body FROM turnfold.read_turns(
+_READ = f"""
+SELECT seq, tokens, pinned, at, body, {OFFSET_COLUMN} FROM turnfold.read_turns(
     %(id)s, %(after)s, %(from)s,
     least(%(through)s, turnfold.first_beyond(%(id)s, %(from)s, %(through)s, %(bytes)s) + 1), %(tokens)s
-)
+) f
 """
 _FINISH = (
     "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
 from uuid import UUID
 
 from turnfold.formats import CHAT, Format
-from turnfold.messages.turn import Turn
+from turnfold.messages.turn import Turn, zone_at
 from turnfold.recall.matching import best_matches
 from turnfold.recall.outline import Outline
 from turnfold.recall.packing import Candidate, Recalled, assemble, candidates, choose
@@ -17,7 +17,7 @@ from turnfold.recall.quoting import FRAME_TOKENS
 from turnfold.recall.ranking import Ranking
 from turnfold.recall.shortlist import best_pages, rough_scores, top
 from turnfold.storage.statement import Program, Rows, Statement
-from turnfold.storage.turns import parse_messages
+from turnfold.storage.turns import OFFSET_COLUMN, parse_messages
 from turnfold.text.tokens import Counter, count_text
 
 BATCH_TURNS = 500
@@ -34,10 +34,12 @@ _WRITE = "SELECT turnfold.index_write(%s, %s, %s, %s, %s)"
 _REPLACE = "SELECT turnfold.index_replace(%s, %s, %s, %s, %s, %s)"
 _LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
 _PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
-_TURNS = "SELECT * FROM turnfold.index_turns_at(%s, turnfold.first_within(%s, %s, %s, %s))"
+_SELECT = f"SELECT *, {OFFSET_COLUMN} FROM"
+_WITHIN = "turnfold.first_within(%(id)s, %(seqs)s, %(limit)s, %(bytes)s)"
+_TURNS = f"{_SELECT} turnfold.index_turns_at(%(id)s, {_WITHIN}) f"
 _QUOTED = "SELECT turnfold.index_turns_quoted(%s, %s)"
-_NEXT = "SELECT * FROM turnfold.index_turns_next(%s, %s, %s, %s)"
-_NEWEST = "SELECT * FROM turnfold.index_turns_newest(%s, %s, %s, %s)"
+_NEXT = f"{_SELECT} turnfold.index_turns_next(%(id)s, %(after)s, %(through)s, %(tokens)s) f"
+_NEWEST = f"{_SELECT} turnfold.index_turns_newest(%(id)s, %(after)s, %(most)s, %(tokens)s) f"
 
 
 class _Lookup(NamedTuple):
@@ -63,7 +65,7 @@ def index_turns(conversation_id: str, lease: UUID, through: int, turns: Sequence
             batch = held[indexed + 1 - held[0].seq :][:BATCH_TURNS]
             continue
         last = min(through, indexed + BATCH_TURNS)
-        batch = _turns((yield Statement(_NEXT, (conversation_id, indexed, last, BATCH_TOKENS), binary=True)))
+        batch = yield from _next_turns(conversation_id, indexed, last)
         if not batch or batch[0].seq != indexed + 1:
             return
 
@@ -75,8 +77,7 @@ def reindex_block(conversation_id: str, lease: UUID, first: int, folded_through:
     end = min(wanted, first // BLOCK_TURNS * BLOCK_TURNS + BLOCK_TURNS - 1)
     records, entries, last = bytearray(), bytearray(), first - 1
     while last < end and len(entries) < BLOCK_BYTES:
-        params = (conversation_id, last, min(end, last + BATCH_TURNS), BATCH_TOKENS)
-        read = _turns((yield Statement(_NEXT, params, binary=True)))
+        read = yield from _next_turns(conversation_id, last, min(end, last + BATCH_TURNS))
         batch = [turn for seq, turn in enumerate(read, last + 1) if turn.seq == seq]
         if not batch:
             wanted = last  # the turns end here
@@ -97,9 +98,10 @@ def recall(
     present: Collection[int],
     count: Counter = count_text,
     format: Format = CHAT,
+    zone: tzinfo = UTC,
 ) -> Program[Recalled | None]:
     """The indexed turns most worth `room` tokens, as one message; None if nothing matches or fits."""
-    asked = parse(query, datetime.now(UTC).date())
+    asked = parse(query, datetime.now(zone).date())
     if room <= FRAME_TOKENS or not (keys := asked.keys):
         return None
     indexed, postings, records = yield from _lookup(conversation_id, keys, WHOLE_TURNS)
@@ -131,9 +133,10 @@ def search(conversation_id: str, query: str, *, limit: int) -> Program[list[Turn
     if limit <= 0 or not asked.words:
         return []
     indexed, postings, _ = yield from _lookup(conversation_id, list(asked.words), 0, SEARCH_POSTINGS)
-    rows = yield Statement(_NEWEST, (conversation_id, indexed, BATCH_TURNS, BATCH_TOKENS), binary=True)
+    params = {"id": conversation_id, "after": indexed, "most": BATCH_TURNS, "tokens": BATCH_TOKENS}
+    rows = yield Statement(_NEWEST, params, binary=True)
     if seqs := top(rough_scores(dict.fromkeys(asked.words, 1.0), postings, indexed), 2 * limit + 20):
-        params = (conversation_id, conversation_id, _array(seqs), limit, SEARCH_BYTES)
+        params = {"id": conversation_id, "seqs": _array(seqs), "limit": limit, "bytes": SEARCH_BYTES}
         rows = rows + (yield Statement(_TURNS, params, binary=True))
     return best_matches(asked, _turns(rows), postings, indexed)[:limit]
 
@@ -151,6 +154,14 @@ def _array(values: Iterable[int]) -> str:
     return "{" + ",".join(map(str, values)) + "}"
 
 
+def _next_turns(conversation_id: str, after: int, through: int) -> Program[list[Turn]]:
+    params = {"id": conversation_id, "after": after, "through": through, "tokens": BATCH_TOKENS}
+    return _turns((yield Statement(_NEXT, params, binary=True)))
+
+
 def _turns(rows: Rows) -> list[Turn]:
     messages = parse_messages([row[1] for row in rows])
-    return [Turn(row[0], message, *row[2:]) for row, message in zip(rows, messages, strict=True)]
+    return [
+        Turn(seq, message, at.astimezone(zone_at(offset)), tokens, pinned)
+        for (seq, _, at, tokens, pinned, offset), message in zip(rows, messages, strict=True)
+    ]

@@ -11,13 +11,13 @@ from typing import Any
 import psycopg
 from sqlalchemy import Text, cast, func, select
 
-from turnfold.messages.turn import Turn
+from turnfold.messages.turn import Turn, zone_at
 from turnfold.models import conversations, turns
 from turnfold.models.index import index_batches, index_outlines, index_postings
 from turnfold.recall.analyzer import analyzer
 from turnfold.recall.columns import numbers
 from turnfold.recall.dates import date_terms
-from turnfold.recall.outline import PAGE_TURNS, RECORD, utc_date
+from turnfold.recall.outline import PAGE_TURNS, RECORD
 from turnfold.recall.postings import encode, key
 from turnfold.storage.batches import Batch, within
 from turnfold.storage.index import BLOCK_TURNS
@@ -31,7 +31,12 @@ _OUTLINES = select(o.conversation_id, o.page, o.records).where(within(o.conversa
 _BATCHES = select(b.conversation_id, b.first_seq, b.entries).where(within(b.conversation_id))
 _POSTINGS = select(p.conversation_id, p.term, p.block, p.postings).where(within(p.conversation_id))
 _TURNS = select(
-    t.conversation_id, t.seq, cast(t.message, Text), func.timezone("UTC", t.created_at), t.redacted
+    t.conversation_id,
+    t.seq,
+    cast(t.message, Text),
+    func.timezone("UTC", t.created_at),
+    t.utc_offset,
+    t.redacted,
 ).where(within(t.conversation_id), t.seq <= func.turnfold.indexed_through(t.conversation_id))
 
 _MALFORMED = "a row of the index is out of order or cut short, near turn %s"
@@ -88,9 +93,11 @@ def index_faults(connection: psycopg.Connection[Any], batch: Batch) -> Iterator[
             if len(postings) % 4 or not _in_order(values, first_seq, first_seq + BLOCK_TURNS - 1):
                 found[id, _MALFORMED].append(max(first_seq, 1))
 
-    for id, seq, message, at, redacted in read(_TURNS):
+    for id, seq, message, at, offset, redacted in read(_TURNS):
         if id in indexes and 0 < seq <= indexes[id].last_seq:
-            turn = Turn(seq, json.loads(message), at.replace(tzinfo=UTC), 0, False)
+            turn = Turn(
+                seq, json.loads(message), at.replace(tzinfo=UTC).astimezone(zone_at(offset)), 0, False
+            )
             if fault := _fault(indexes[id], turn, redacted):
                 found[id, fault].append(seq)
     for (id, fault), seqs in sorted(found.items()):
@@ -104,7 +111,7 @@ def _fault(index: _Index, turn: Turn, redacted: bool) -> str | None:
     values = numbers("I", entries)
     weights = Counter(map(_weight, values[::2], values[1::2]))
     # A turn carries its date only if it began a day, a page or a write.
-    dates = date_terms(utc_date(turn.created_at)) if turn.created_at else ()
+    dates = date_terms(turn.created_at.date()) if turn.created_at else ()
     words = weights - Counter(_weight(key(term), 0) for term in dates)
     stored = count, _ = index.counts[turn.seq], index.sums[turn.seq]
     is_ours = turn.seq <= index.ours_through

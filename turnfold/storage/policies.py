@@ -19,7 +19,9 @@ SELECT * FROM unnest(
     summary_role = excluded.summary_role, updated_at = now()
 """
 # Release 1 refuses a definition with a field that it lacks, so later fields are stored beside it.
-_ADDITIONS = ("layout", "keep_thinking")
+_ADDITIONS = ("layout", "keep_thinking", "timezone")
+# Postgres reads a name with no region, such as CET, as an abbreviation, which has no summer time.
+_ZONES = "SELECT name FROM pg_timezone_names WHERE strpos(name, '/') > 0 OR name = 'UTC'"
 
 
 def store(*policies: Policy) -> Program[None]:
@@ -28,6 +30,7 @@ def store(*policies: Policy) -> Program[None]:
         if not isinstance(policy, Policy):
             raise InvalidPolicy(f"the policy is of type {type(policy).__name__}; pass a Policy.")
         policy.check_registered()
+    yield from _check_zones({policy.timezone for policy in policies if policy.timezone})
     rows = [
         (
             p.name,
@@ -42,6 +45,17 @@ def store(*policies: Policy) -> Program[None]:
     ]
     if rows:
         yield Statement(_STORE, [list(column) for column in zip(*rows, strict=True)])
+
+
+def _check_zones(zones: set[str]) -> Program[None]:
+    """Against the server's list, since it is the server that applies them to each append."""
+    if zones:
+        known = [name for (name,) in (yield Statement(_ZONES, patient=True))]
+        for zone in sorted(zones.difference(known)):
+            raise InvalidPolicy(
+                f"timezone is {zone!r}; expected a zone that Postgres knows by its region and city, "
+                "such as America/Los_Angeles."
+            )
 
 
 def read_all() -> Program[dict[str, Policy]]:

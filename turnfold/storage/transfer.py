@@ -30,7 +30,7 @@ _POLICIES = select(p.name, func.turnfold.policy_text(policies.table_valued()).la
 )
 _TURNS = (
     select(c.id, c.policy, func.timezone("UTC", t.created_at).label("at"))
-    .add_columns(t.pinned, t.redacted, t.key, cast(t.message, Text))
+    .add_columns(t.utc_offset, t.pinned, t.redacted, t.key, cast(t.message, Text))
     .outerjoin_from(conversations, turns, t.conversation_id == c.id)
     .order_by(c.id, t.seq)
 )

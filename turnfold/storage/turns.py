@@ -3,35 +3,43 @@
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from operator import itemgetter
 from typing import NamedTuple
 
 from turnfold.formats import Message
 from turnfold.messages.checks import NewTurn
 from turnfold.messages.tokens import count_message
-from turnfold.messages.turn import Turn
+from turnfold.messages.turn import Turn, offset_of, zone_at
 from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.text.tokens import Counter, count_text
 
-_FIRST_COLUMNS, _MESSAGE = itemgetter(0, 1, 2, 3), itemgetter(4)
+_OTHER_COLUMNS, _MESSAGE = itemgetter(0, 1, 2, 3, 5), itemgetter(4)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PARSED_AT_ONCE = 2**20  # characters
 _STORE = (
     "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
-_APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true)"
+_OFFSETS = "offsets => %s::smallint[]"
+_APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true, {_OFFSETS})"
 _APPEND_AFTER = (
-    f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json, briefly => true)"
+    f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json, "
+    f"briefly => true, {_OFFSETS})"
 )
 # The append takes the rewind's result, which orders the two.
 _REPLACE = f"""
 SELECT stored.last_seq, rewound.due OR stored.wake
 FROM turnfold.rewind(turnfold.lock_briefly(%s), %s, %s) rewound,
-    {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[]) stored
+    {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[], {_OFFSETS}) stored
 """
-_APPEND_IN_TRANSACTION = f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json)"
+_APPEND_IN_TRANSACTION = (
+    f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json, {_OFFSETS})"
+)
 
-_COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, created_at, message::text"
+# For the rows `f` of a function whose columns release 1 depends on, so that it cannot gain one.
+OFFSET_COLUMN = "(SELECT utc_offset FROM turnfold.turns WHERE conversation_id = %(id)s AND seq = f.seq)"
+
+_COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, created_at, message::text, utc_offset"
 _HISTORY = (
     f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s AND seq > %s ORDER BY seq LIMIT %s"
 )
@@ -70,9 +78,9 @@ def append(
     request: str | None = None,
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
-    rows = yield Statement(
-        sql, (conversation_id, *_columns(turns), key, policy, request), patient=len(turns) > 1000, hot=True
-    )
+    columns, offsets = _columns(turns)
+    params = (conversation_id, *columns, key, policy, request, offsets)
+    rows = yield Statement(sql, params, patient=len(turns) > 1000, hot=True)
     return Appended(*rows[0])
 
 
@@ -92,23 +100,28 @@ def append_after(
     `keys` and `redacted` are for restores.
     """
     extras = [None if values is None else list(values) for values in (keys, redacted)]
-    stored = (conversation_id, *_columns(turns), None, policy)
+    columns, offsets = _columns(turns)
+    stored = (conversation_id, *columns, None, policy)
     if last_seq in (None, after):
-        rows = yield Statement(_APPEND_AFTER, (*stored, after, *extras, request), patient=len(turns) > 1000)
+        rows = yield Statement(
+            _APPEND_AFTER, (*stored, after, *extras, request, offsets), patient=len(turns) > 1000
+        )
     else:
-        rows = yield Statement(_REPLACE, (conversation_id, after, last_seq, *stored, *extras), patient=True)
+        rows = yield Statement(
+            _REPLACE, (conversation_id, after, last_seq, *stored, *extras, offsets), patient=True
+        )
     return Appended(*rows[0])
 
 
 def history(conversation_id: str, after: int = 0, limit: int | None = None) -> Program[list[Turn]]:
     rows = yield Statement(_HISTORY, (conversation_id, after, limit), binary=True, patient=limit is None)
-    return to_turns(rows)
+    return _exact_turns(rows)
 
 
 def newest(conversation_id: str, limit: int) -> Program[list[Turn]]:
     """The last `limit` turns, oldest first."""
     rows = yield Statement(_NEWEST, (conversation_id, limit), binary=True)
-    return to_turns(rows[::-1])
+    return _exact_turns(rows[::-1])
 
 
 def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Program[list[KeyedTurn]]:
@@ -124,18 +137,40 @@ def keyed(conversation_id: str, keys: list[str], newest: int, seqs: range) -> Pr
 
 
 def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
-    """Rows that begin with seq, tokens, pinned, time and message. Stored counts suit only o200k."""
+    """Rows that begin with seq, tokens, pinned, Unix time, message and offset. Counts suit only o200k."""
     messages = parse_messages(list(map(_MESSAGE, rows)))
     recount = count is not count_text
     return [
         Turn(
             seq,
             message,
-            _EPOCH + timedelta(0, at) if type(at) is float else at.astimezone(UTC),
+            (_EPOCH if offset is None else _epoch_at(offset)) + timedelta(0, at),
             count_message(message, count) if tokens is None or recount else tokens,
             pinned,
         )
-        for (seq, tokens, pinned, at), message in zip(map(_FIRST_COLUMNS, rows), messages, strict=True)
+        for (seq, tokens, pinned, at, offset), message in zip(
+            map(_OTHER_COLUMNS, rows), messages, strict=True
+        )
+    ]
+
+
+@cache
+def _epoch_at(offset: int) -> datetime:
+    return _EPOCH.astimezone(zone_at(offset))
+
+
+def _exact_turns(rows: Rows) -> list[Turn]:
+    """The same with timestamps, since a float loses the microseconds of a distant year."""
+    messages = parse_messages(list(map(_MESSAGE, rows)))
+    return [
+        Turn(
+            seq,
+            message,
+            at.astimezone(zone_at(offset)),
+            count_message(message) if tokens is None else tokens,
+            pinned,
+        )
+        for (seq, tokens, pinned, at, _, offset), message in zip(rows, messages, strict=True)
     ]
 
 
@@ -147,13 +182,21 @@ def parse_messages(texts: list[str]) -> list[Message]:
     return messages
 
 
-def _columns(turns: Sequence[NewTurn]) -> tuple[str, str, str, str, str | None]:
-    """Array literals written here cost a tenth of what the driver's adapter does. None holds user text."""
+def _columns(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], str | None]:
+    """The arrays that `_STORE` takes, and the offsets.
+
+    Array literals written here cost a tenth of what the driver's adapter does. None holds user text.
+    """
     texts, roles, counts, pins, times, _ = zip(*turns, strict=True) if turns else ((),) * 6
+    instants = offsets = None
+    if any(times):
+        # In UTC, since Postgres refuses some offsets that Python allows.
+        instants = f"{{{','.join([at.astimezone(UTC).isoformat() if at else 'NULL' for at in times])}}}"
+        offsets = f"{{{','.join([str(offset_of(at)) if at else 'NULL' for at in times])}}}"
     return (
         f"[{','.join(texts)}]",
         f"{{{','.join(roles)}}}",
         f"{{{','.join(map(str, counts))}}}",
         f"{{{','.join(['t' if pin else 'f' for pin in pins])}}}",
-        f"{{{','.join([at.isoformat() if at else 'NULL' for at in times])}}}" if any(times) else None,
-    )
+        instants,
+    ), offsets

@@ -15,7 +15,8 @@ from turnfold.storage.turns import to_turns
 from turnfold.text.tokens import Counter, count_text
 
 _READ = (
-    "SELECT seq, tokens, pinned, at, message, request, head, facts FROM turnfold.read_view(%s, %s, %s, %s)"
+    "SELECT seq, tokens, pinned, at, message, utc_offset, request, head, facts "
+    "FROM turnfold.read_view(%s, %s, %s, %s)"
 )
 
 
@@ -52,7 +53,7 @@ def read_view(
     has_gaps = recent > 0 and (len(turns) < recent or turns[-recent].seq != summary.start_after + 1)
     if has_gaps:
         turns = _whole_groups(turns, summary.start_after, newest_user, last_seq)
-    requests = {seq: json.loads(request) for seq, _, _, _, _, request, _, _ in rows if request}
+    requests = {seq: json.loads(request) for seq, _, _, _, _, _, request, _, _ in rows if request}
     turns = changed(turns, summary, count)
     view = View(summary, turns, last_seq, newest_user, head["redactions"], head["changed_through"], requests)
     return Read(view, stored_policy(head["policy"]), head["due"], head["held_back"])

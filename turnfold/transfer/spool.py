@@ -7,7 +7,6 @@ import marshal
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import Any
@@ -16,17 +15,18 @@ from turnfold.errors import InvalidFile
 from turnfold.transfer.branches import NEWEST_BRANCH, OTHER_BRANCHES, Node, live_rows
 from turnfold.transfer.order import ROLES, Mark, choose_order, role_rank
 from turnfold.transfer.records import Conversation, Entry, ReadOptions, SourceTurn, Unreadable, broken, shown
-from turnfold.transfer.times import EPOCH, Clock
+from turnfold.transfer.times import Clock, to_datetime
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA temp_store = FILE;
 CREATE TABLE conversations (
-    number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, leaf, sort DEFAULT 'rowid'
+    number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, started_offset, leaf,
+    sort DEFAULT 'rowid'
 );
 CREATE INDEX by_id ON conversations (id);
-CREATE TABLE entries (conversation, line, at, position, row_id, role, key, node, parent, body);
+CREATE TABLE entries (conversation, line, at, utc_offset, position, row_id, role, key, node, parent, body);
 CREATE INDEX by_conversation ON entries (conversation);
 """
 
@@ -74,8 +74,9 @@ class Spool:
             self._unnamed += 1
             bare = self._unnamed == 1 and (alone or self.options.id)
             id = self._name if bare else f"{self._name}-{self._unnamed}"
-        sql = "UPDATE conversations SET id = ?, policy = ?, started = ?, leaf = ? WHERE number = ?"
-        self._db.execute(sql, (id, policy, self._clock.read(time, self.source, line), leaf, number))
+        sql = "UPDATE conversations SET id = ?, policy = ?, started = ?, started_offset = ?, leaf = ?"
+        started = self._clock.read(time, self.source, line)
+        self._db.execute(f"{sql} WHERE number = ?", (id, policy, *started, leaf, number))
 
     def discard(self, number: int) -> None:
         self._db.execute("DELETE FROM entries WHERE conversation = ?", (number,))
@@ -94,7 +95,7 @@ class Spool:
 
     def add(self, number: int, line: int, entry: Entry, *, first: bool = False) -> None:
         self.turns += 1
-        at = self._clock.read(entry.time, self.source, line)
+        moment = self._clock.read(entry.time, self.source, line)
         if entry.message.get("content", True) in ("", None) and len(entry.message) == 2:
             self.notes["Messages without text were kept"] += 1
         key = ascii(entry.marks["key"]) if entry.marks and entry.marks.get("key") else None
@@ -104,13 +105,13 @@ class Spool:
             raise Unreadable("the message is nested too deeply.") from None
         self._has_links |= entry.parent is not None
         self._db.execute(
-            "INSERT INTO entries (rowid, conversation, line, at, position, row_id, role, key, node, parent, "
-            "body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO entries (rowid, conversation, line, at, utc_offset, position, row_id, role, key, "
+            "node, parent, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 self.turns * (-1 if first else 1),
                 number,
                 line,
-                at,
+                *moment,
                 *entry[2:4],
                 role_rank(entry.message),
                 key,
@@ -131,9 +132,17 @@ class Spool:
         if self.options.id and not self._unnamed:
             raise InvalidFile(f"{self.source} names its conversations itself. Use --prefix instead of --id.")
         self._clock.settle()
-        self._db.create_function("settled", 1, self._clock.settled)
-        self._db.execute("UPDATE entries SET at = settled(at) WHERE typeof(at) = 'text'")
-        self._db.execute("UPDATE conversations SET started = settled(started) WHERE typeof(started) = 'text'")
+        # A row asks twice, but its date must be counted once in the notes.
+        settled = lru_cache(maxsize=1)(lambda rowid, text: self._clock.settled(text))
+        self._db.create_function("settled", 3, lambda rowid, text, part: settled(rowid, text)[part])
+        for table, at, offset in (
+            ("entries", "at", "utc_offset"),
+            ("conversations", "started", "started_offset"),
+        ):
+            self._db.execute(
+                f"UPDATE {table} SET {at} = settled(rowid, {at}, 0), {offset} = settled(rowid, {at}, 1) "
+                f"WHERE typeof({at}) = 'text'"
+            )
         empty = """DELETE FROM conversations
                    WHERE policy IS NULL AND NOT EXISTS (SELECT 1 FROM entries WHERE conversation = +number)"""
         self._note("Conversations without messages were left out", self._db.execute(empty).rowcount)
@@ -159,25 +168,27 @@ class Spool:
         (self.conversations,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
 
     def __iter__(self) -> Iterator[Conversation]:
-        sql = """SELECT number, id, source, line, policy, started, sort,
+        sql = """SELECT number, id, source, line, policy, started, started_offset, sort,
                         (SELECT count(*) FROM entries WHERE conversation = +number)
                  FROM conversations ORDER BY number"""
-        for number, id, source, line, policy, started, sort, size in self._db.execute(sql):
-            turns = self._turns(number, sort, started)
+        for number, id, source, line, policy, started, offset, sort, size in self._db.execute(sql):
+            turns = self._turns(number, sort, started, offset)
             line = line or self._first_line(number)
             yield Conversation(self.options.prefix + id, turns, size, self._sources[source], line, policy)
 
-    def _turns(self, number: int, sort: str, at: int | None) -> Iterator[SourceTurn]:
+    def _turns(self, number: int, sort: str, at: int | None, offset: int) -> Iterator[SourceTurn]:
         """A turn without a time takes that of the turn before, else its conversation's, else the earliest."""
         if at is None:
-            (at,) = self._db.execute(
-                "SELECT min(at) FROM entries WHERE conversation = ?", (number,)
+            # SQLite takes a bare column from the row that has the minimum.
+            at, offset = self._db.execute(
+                "SELECT min(at), utc_offset FROM entries WHERE conversation = ?", (number,)
             ).fetchone()
-        sql = f"SELECT line, at, body FROM entries WHERE conversation = ? ORDER BY {sort}"
-        for seq, (line, own, body) in enumerate(self._db.execute(sql, (number,)), 1):
+        sql = f"SELECT line, at, utc_offset, body FROM entries WHERE conversation = ? ORDER BY {sort}"
+        for seq, (line, own, own_offset, body) in enumerate(self._db.execute(sql, (number,)), 1):
             message, marks = marshal.loads(body)
-            at = at if own is None else own
-            moment = None if at is None else EPOCH + timedelta(microseconds=at)
+            if own is not None:
+                at, offset = own, own_offset
+            moment = None if at is None else to_datetime(at, offset)
             yield SourceTurn(seq, message, moment, line, **(marks or {}))
 
     def _follow_links(self) -> None:
@@ -246,7 +257,7 @@ class Spool:
                         (SELECT min(number) FROM conversations WHERE id = c.id) AS first
                  FROM conversations c WHERE first < number"""
         for number, id, source, line, first in self._db.execute(sql):
-            pairs = zip_longest(self._turns(first, "rowid", None), self._turns(number, "rowid", None))
+            pairs = zip_longest(self._turns(first, "rowid", None, 0), self._turns(number, "rowid", None, 0))
             if not all(a and b and a.message == b.message for a, b in pairs):
                 raise broken(
                     self._sources[source],

@@ -8,10 +8,11 @@ import re
 from collections import Counter
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from turnfold.errors import InvalidFile
+from turnfold.messages.turn import offset_of, zone_at
 from turnfold.text.calendar import MONTHS
 from turnfold.transfer.records import ReadOptions, Unreadable, broken, shown
 
@@ -41,8 +42,17 @@ _FILLER = re.compile(r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
 
 
+class Moment(NamedTuple):
+    at: int | str | None = None  # microseconds since 1970, or the text of a date that must wait for `settle`
+    offset: int = 0  # minutes east of UTC
+
+
+def to_datetime(at: int, offset: int) -> datetime:
+    return (EPOCH + timedelta(microseconds=at)).astimezone(zone_at(offset))
+
+
 class Clock:
-    """The times of one file, as microseconds since 1970. Any date in it may settle day and month for all."""
+    """The times of one file. Any date in it may settle day and month for all."""
 
     def __init__(self, options: ReadOptions, notes: Counter[str]) -> None:
         try:
@@ -57,13 +67,12 @@ class Clock:
         self._doubts: dict[tuple[str, str], tuple[str, int, str]] = {}
         self._only_dots = True
 
-    def read(self, value: Any, source: str, line: int) -> int | str | None:
-        """A string comes back for a date that must wait for `settle`."""
+    def read(self, value: Any, source: str, line: int) -> Moment:
         if isinstance(value, dict) and len(value) == 1 and next(iter(value)) in ("$date", "$numberLong"):
             return self.read(next(iter(value.values())), source, line)  # mongoexport
         text = "" if value is None else " ".join(str(value).split()).removeprefix("'")
         if not text:
-            return None
+            return Moment()
         readings = self._readings(text)
         if "" in readings:
             return self._instant(readings[""])
@@ -79,7 +88,7 @@ class Clock:
         self._only_dots &= bool(re.match(r"\d+\.\d+\.", text))
         for pair in ((a, b) for a in possible for b in possible if a < b and readings[a] != readings[b]):
             self._doubts.setdefault(pair, (source, line, text))
-        return text
+        return Moment(text)
 
     def settle(self) -> None:
         """Raises unless the whole file leaves one reading for each date."""
@@ -93,17 +102,20 @@ class Clock:
             cause = f"the date {shown(text)} is ambiguous, and no other date in the file settles it."
             raise broken(source, line, f"{cause} Pass {choices}.")
 
-    def settled(self, text: str) -> int:
+    def settled(self, text: str) -> Moment:
         return self._instant(self._readings(text)[min(self._orders)])
 
-    def _instant(self, moment: datetime) -> int:
+    def _instant(self, moment: datetime) -> Moment:
         if moment.tzinfo is None:
             moment = moment.replace(tzinfo=self._zone or UTC)
             if self._zone is None:
                 self._notes["Times without a zone were read as UTC (see --timezone)"] += 1
             elif moment.utcoffset() != moment.replace(fold=1).utcoffset():
                 self._notes["Times in the hour of a clock change were given the offset before it"] += 1
-        return (moment - EPOCH) // _MICROSECOND
+        elif self._zone and not moment.utcoffset():
+            # Unix time and UTC say when it was, but not where.
+            moment = moment.astimezone(self._zone)
+        return Moment((moment - EPOCH) // _MICROSECOND, offset_of(moment))
 
     def _readings(self, text: str) -> dict[str, datetime]:
         """Each possible moment under its date order, or the only one under the empty string."""

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from itertools import groupby
 from typing import IO, Any
 
+from turnfold.messages.turn import zone_at
 from turnfold.policy.definition import stored_policy
 from turnfold.storage.transfer import Snapshot
 from turnfold.transfer.records import EXPORT_VERSION
@@ -31,7 +33,7 @@ def write_export(snapshot: Snapshot, out: IO[bytes], progress: Callable[[int, in
         for row in rows:
             if row.message is not None:
                 marks = {"pinned": row.pinned, "redacted": row.redacted, "key": row.key}
-                turn = {"at": f"{row.at.isoformat()}Z", "message": json.loads(row.message)}
+                turn = {"at": _time(row.at, row.utc_offset), "message": json.loads(row.message)}
                 out.write(
                     separator + readable_json(turn | {mark: value for mark, value in marks.items() if value})
                 )
@@ -39,6 +41,12 @@ def write_export(snapshot: Snapshot, out: IO[bytes], progress: Callable[[int, in
                 written += 1
                 progress(written, snapshot.turns)
         out.write(b"]}\n")
+
+
+def _time(utc: datetime, offset: int | None) -> str:
+    if offset is None:
+        return f"{utc.isoformat()}Z"
+    return utc.replace(tzinfo=UTC).astimezone(zone_at(offset)).isoformat()
 
 
 def readable_json(value: Any) -> bytes:

@@ -68,7 +68,7 @@ BEGIN
     ) t;
 END $$;
 
--- One JSON array of [seq, days since 1970 in UTC, message], which the client reads faster than rows.
+-- One JSON array of [seq, the speaker's day since 1970, message], which the client reads faster than rows.
 -- A quote shows no media, so turns of over 16 KB are read only while they come to under 16 MB.
 CREATE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -78,7 +78,9 @@ BEGIN
             SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
             FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
                 -- Held to the years 1 to 9999.
-                SELECT greatest(-719162, least(2932896, floor(date_part('epoch', t.created_at) / 86400)))::integer AS day,
+                SELECT greatest(-719162, least(2932896, floor(
+                           (date_part('epoch', t.created_at) + 60 * coalesce(t.utc_offset, 0)) / 86400
+                       )))::integer AS day,
                        t.message, turnfold.bytes_of(t.message) AS bytes
                 FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
             ) t
