@@ -80,9 +80,9 @@ def test_the_line_is_the_questions_own_in_an_indented_file():
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (lines(chat(system="Be kind.")), "evidence could name the wrong ones"),
+        (lines(chat(system="Be kind.")), "labels could name the wrong ones"),
         (lines(chat(), chat(questions=[QUESTION] * 2)), "line 2: the id 'a' has other questions"),
-        (json.dumps([chat(None), chat(None)]), 'with questions an "id"'),
+        (json.dumps([chat(None), chat(None)]), 'with labels an "id"'),
         (lines(chat(), chat("b", size=0)), 'line 2: these questions have no "turns"'),
         (lines(chat() | {"questions": QUESTION}), '"questions" must be a list'),
     ],
