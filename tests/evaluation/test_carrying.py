@@ -65,6 +65,11 @@ def test_an_old_value_is_stale_only_if_it_is_shown_as_current_without_the_new(co
     assert checks(**context, values=VALUES)["stale_values"] == [is_stale]
 
 
+def test_the_facts_are_also_judged_without_the_summary():
+    assert checks(NEW, [OLD], values=VALUES)["stale_values_in_facts"] == [True]
+    assert checks(OLD, values=VALUES)["stale_values_in_facts"] == [False]
+
+
 def test_a_change_with_no_listed_end_or_back_to_the_old_value_is_not_counted():
     for values in (VALUES[:1], [VALUES[0], Value(3, "time", "7 PM", True)]):
         assert checks(facts=[OLD], values=values)["stale_values"] == []

@@ -21,6 +21,7 @@ _NO_QUERY = {
     "preferences_in_context": "Preferences in the context",
     "preferences_in_facts": "  In the facts",
     "stale_values": "Changed values shown as current, without the new",
+    "stale_values_in_facts": "  Reading the facts alone",
     "wrongly_replaced_values": "Current values marked as replaced",
     "planted_facts_kept": "Planted facts kept",
 }

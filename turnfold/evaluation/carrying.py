@@ -38,7 +38,8 @@ class Carried:
 def measure(sample: Sample, context: Context) -> Carried:
     summary, block, facts = split_facts(context.summary or "")
     texts = [plain_text(message) for message in context.messages]
-    quoted = [*_lines(summary), *(Line(f.seq or None, f.text, f.replaced_by is not None) for f in facts)]
+    in_block = [Line(fact.seq or None, fact.text, fact.replaced_by is not None) for fact in facts]
+    quoted = [*_lines(summary), *in_block]
     whole = [Line(seq, text) for seq, text in zip(context.report.seqs, texts, strict=True) if seq]
 
     preferences = [plain_text(sample.turns[seq - 1].message) for seq in sample.preferences]
@@ -54,6 +55,7 @@ def measure(sample: Sample, context: Context) -> Carried:
         "preferences_in_context": [any(said in text for text in texts) for said in preferences],
         "preferences_in_facts": [said in block for said in preferences],
         "stale_values": [old in stale for old, _ in changes],
+        "stale_values_in_facts": [_is_stale(old, new, in_block, ()) for old, new in changes],
         "wrongly_replaced_values": [value in wrong for value in current],
     }
     return Carried(facts, checks, stale, wrong)

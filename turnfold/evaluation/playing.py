@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from turnfold.errors import TurnfoldError
 from turnfold.evaluation.pipeline import POLICY, Pipeline
 from turnfold.evaluation.samples import Sample
-from turnfold.storage import playback
+from turnfold.messages.checks import new_turns
+from turnfold.messages.turn import Turn
+from turnfold.storage import playback, turns
 
 _POLL_SECONDS = 0.004
 _SLOW_POLL_SECONDS = 0.1
@@ -67,15 +69,21 @@ class Player:
 
     def _conversation(self, sample: Sample, played: Played) -> Iterator[bool]:
         for turn in sample.turns:
-            self.pipeline.tf.append(
-                played.id, turn.message, at=turn.created_at, pinned=turn.pinned, policy=POLICY
-            )
+            is_due = self._append(played.id, turn)
             self._done += 1
             # After a fold that never finishes, the rest is stored unfolded, as it would be in service.
-            if not played.stuck:
+            if is_due and not played.stuck:
                 yield from self._fold(sample, played)
         if sample.values and not played.stuck:
             yield from self._fold_the_rest(sample, played)
+
+    def _append(self, id: str, turn: Turn) -> bool:
+        """Says whether a fold fell due, which saves a look at the database after each turn."""
+        tf = self.pipeline.tf
+        batch = new_turns(turn.message, tf.settings, pinned=turn.pinned, at=turn.created_at)
+        if is_due := tf.run(turns.append(id, batch, policy=POLICY)).became_due:
+            tf.operations.publisher.wake(id)
+        return is_due
 
     def _fold_the_rest(self, sample: Sample, played: Played) -> Iterator[bool]:
         """Small talk takes the place of the turns that a fold keeps, so that it takes all the others."""
