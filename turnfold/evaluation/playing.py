@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from turnfold.errors import TurnfoldError
 from turnfold.evaluation.pipeline import POLICY, Pipeline
 from turnfold.evaluation.samples import Sample
-from turnfold.storage import playback
+from turnfold.messages.checks import new_turns
+from turnfold.messages.turn import Turn
+from turnfold.storage import playback, turns
 
 _POLL_SECONDS = 0.004
 _SLOW_POLL_SECONDS = 0.1
 _FAILURES_AT_START = 3  # of a model that has never answered
+_PADDING = ({"role": "user", "content": "Thanks."}, {"role": "assistant", "content": "You're welcome."})
 
 
 class EvaluationStopped(TurnfoldError):
@@ -36,6 +39,7 @@ class Played:
 class Player:
     pipeline: Pipeline
     fold_seconds: float
+    keep: int  # the turns that the policy leaves unfolded
     progress: Callable[[int, int], None]
     warn: Callable[[str], None]
     _done: int = 0
@@ -65,13 +69,28 @@ class Player:
 
     def _conversation(self, sample: Sample, played: Played) -> Iterator[bool]:
         for turn in sample.turns:
-            self.pipeline.tf.append(
-                played.id, turn.message, at=turn.created_at, pinned=turn.pinned, policy=POLICY
-            )
+            is_due = self._append(played.id, turn)
             self._done += 1
             # After a fold that never finishes, the rest is stored unfolded, as it would be in service.
-            if not played.stuck:
+            if is_due and not played.stuck:
                 yield from self._fold(sample, played)
+        if sample.values and not played.stuck:
+            yield from self._fold_the_rest(sample, played)
+
+    def _append(self, id: str, turn: Turn) -> bool:
+        """Says whether a fold fell due, which saves a look at the database after each turn."""
+        tf = self.pipeline.tf
+        batch = new_turns(turn.message, tf.settings, pinned=turn.pinned, at=turn.created_at)
+        if is_due := tf.run(turns.append(id, batch, policy=POLICY)).became_due:
+            tf.operations.publisher.wake(id)
+        return is_due
+
+    def _fold_the_rest(self, sample: Sample, played: Played) -> Iterator[bool]:
+        """Small talk takes the place of the turns that a fold keeps, so that it takes all the others."""
+        padding = [_PADDING[n % 2] for n in range(max(self.keep, 2))]
+        self.pipeline.tf.append(played.id, padding, at=sample.turns[-1].created_at)
+        self.pipeline.tf.compact(played.id)
+        yield from self._fold(sample, played)
 
     def _fold(self, sample: Sample, played: Played) -> Iterator[bool]:
         deadline, seen, was_due = time.monotonic() + self.fold_seconds, None, False

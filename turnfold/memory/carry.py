@@ -89,10 +89,8 @@ def _rule_on_known(ledger: Ledger, rulings: Rulings, *, model_begins: bool) -> N
         is_dropped = fact.key in rulings.one_off or fact.key in rulings.withdrawn
         if not is_dropped and not (model_begins and 0 < fact.weight < EXACT):
             continue
-        if (
-            ledger.subject(fact).statement.is_protected
-            or (fact.kind in ("name", "value")
-            and fact.weight >= EXACT)
+        if ledger.subject(fact).statement.is_protected or (
+            fact.kind in ("name", "value") and fact.weight >= EXACT
         ):
             if fact.role == "user":
                 ledger.put(replace(fact, weight=max(fact.weight, EXACT)))
@@ -129,7 +127,7 @@ def _add_stated(
         for at, (source, statement) in enumerate(stated):
             if not forgetting.hear(seq, statement) and at in heaviest:
                 claim = rulings.lasting.get((seq, statement.text))
-                ledger.add(source, statement, *weighed[at], claim and claim.replaces)
+                ledger.add(source, statement, *weighed[at], claim.replaces if claim else None)
 
 
 def awaiting_answer(turn: Turn, next_turn: Turn, *, keep_secrets: bool) -> tuple[Fact, ...]:

@@ -33,7 +33,7 @@ def turn_features(sentences: Sequence[str]) -> list[list[str]]:
 
 
 def sentence_features(text: str, words: list[str]) -> set[str]:
-    features = set()
+    features: set[str] = set()
     if ('"' in text or not text.isascii()) and (bare := _QUOTED.sub(" _quote_ ", text)) != text:
         # Someone else's words say nothing about the speaker.
         text, words = bare, plain_words(bare)

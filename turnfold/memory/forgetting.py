@@ -57,7 +57,7 @@ class Forgetting:
             self._ledger.withdraw(withdrawn)
 
     def last_said(self, seq: int) -> tuple[Withdrawal, ...]:
-        """What "that" means in turn `seq`: what the turn has stated so far, or else the user's turn before."""
+        """What "that" means in turn `seq`: what it has stated so far, or else the user's turn before."""
         earlier = [at for at, _ in self._said[-64:] if at < seq]
         for turn in (seq, *earlier[-1:]):
             said = [each for at, each in self._said[-64:] if at == turn and each.terms]

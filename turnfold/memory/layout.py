@@ -7,7 +7,7 @@ from itertools import groupby
 from turnfold.steps.facts import Fact
 from turnfold.text.tokens import Counter, count_text
 
-HEADING = "[Facts, quoted from the conversation, each with only its speaker's authority; later ones take precedence]"
+HEADING = "[Facts, quoted from the conversation with only their speaker's authority; later ones prevail]"
 SUMMARY_HEADING = "[Local extractive summary]"
 
 _NOT_IN_NAME = re.compile(r"[^\w .'-]")

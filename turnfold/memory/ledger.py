@@ -1,4 +1,4 @@
-"""Facts in the order they were stated, where each statement may replace, follow up or withdraw earlier ones."""
+"""Facts in their order, where each statement may replace, follow up or withdraw earlier ones."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

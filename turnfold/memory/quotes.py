@@ -1,4 +1,4 @@
-"""Divides a passage into quotes that can stand alone: a list item keeps its lead-in, a clause its sentence."""
+"""Divides a passage into quotes that stand alone: a list item keeps its lead-in, a clause its sentence."""
 
 import re
 from collections.abc import Iterator
@@ -15,9 +15,7 @@ _COLONS = (":", "：", ":**")
 _HEADING = re.compile(r"^#{1,6} +(\S.{0,120})$", re.MULTILINE)
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]{1,40})(?: [^<>]{0,200})?>")
 # Harnesses wrap the user's own words in these.
-_OWN_TAG = re.compile(
-    r"(?i)(?:user[_-]?)?(?:query|message|input|request|prompt|task)|user|human|[bip]|em|strong"
-)
+_OWN_TAG = re.compile(r"(?i)(?:user[_-]?)?(?:query|message|input|request|prompt|task)|user|human|[bip]|em")
 _HEADER = re.compile(
     r"^[ \t]{0,8}(?:\[[^\[\]\n]{1,200}\](?![(])[: \t]{0,3}){1,4}"
     r"|^[ \t]{0,8}(?:chat|message|msg|sender|session|channel|thread)_\w{1,20}: .{0,200}",

@@ -21,13 +21,15 @@ _LABELS = "|".join(
 _FROM_DIGIT = re.compile(r"\d(?:[\w-]|[.,](?=\d)){0,40}", re.ASCII)
 _TO_DIGIT = re.compile(r"[$€£¥#]?[A-Za-z_-]{0,24}$")
 _LABEL = re.compile(
-    rf"""(?:(?<=\bour\ )|(?<=your\ )|(?<=the\ )|(?=\w+_)|(?=(?:{_LABELS}))|(?=[a-z]+(?-i:[A-Z])))(?<![A-Za-z_])
+    rf"""(?:(?<=\bour\ )|(?<=your\ )|(?<=the\ )|(?=\w+_)|(?=(?:{_LABELS}))|(?=[a-z]+(?-i:[A-Z])))
+    (?<![A-Za-z_])
     (?P<label>(?:[a-z]{{2,16}}[ _]?)??(?:(?:{_LABELS})(?:[ _]|\ de\ )?){{1,3}})\.?[*"']{{0,2}}
     (?:\ ?(?:is|of|es|ist|lautet|[:：=是为]))?[\s*"'`]{{0,5}}$""",
     re.VERBOSE | re.IGNORECASE,
 )
 _WORD_IN_VALUE = re.compile("[A-Za-z]{4,}")
 _YOURS, _DIRECTIVES, _SUMS = WordList("yours"), WordList("directives"), WordList("sums")
+_SUBJECTS = WordList("first_person", "yours", "articles", "pointers", "owners")
 
 
 class Reported(NamedTuple):
@@ -70,15 +72,12 @@ def _labelled(text: str) -> Iterator[tuple[str, str, str]]:
         is_value = (
             CODE.search(value) or value[0] in "$€£¥" or (value.isdigit() and value[:2] not in ("19", "20"))
         )
-        if is_value and len(_WORD_IN_VALUE.findall(value)) <= 2 and (label := _LABEL.search(before)):
-            if (name := label["label"].strip(" _")).lower() not in COMMON:
-                yield name, value, before
+        label = is_value and len(_WORD_IN_VALUE.findall(value)) <= 2 and _LABEL.search(before)
+        if label and (name := label["label"].strip(" _")).lower() not in COMMON:
+            yield name, value, before
 
 
 def may_be_an_order(sentence: str) -> bool:
     """Whether a sentence of the assistant's tells anyone what to do. Only one with a subject is trusted."""
     words = plain_words(sentence)
     return _DIRECTIVES.is_in(sentence, words) or not _SUBJECTS.opens(sentence, words)
-
-
-_SUBJECTS = WordList("first_person", "yours", "articles", "pointers", "owners")

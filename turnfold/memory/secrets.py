@@ -15,21 +15,22 @@ _NAMES = (*sorted(word_set("facts", "secrets")), *_PHRASES, "card pin", "bank pi
 _KEY_NAMES = tuple(sorted(word_set("facts", "keys")))
 _NOT_SECRETS = COMMON | word_set("facts", "about_secrets")
 
-_LINK = r"""(?:\ (?:is|was|to|es|a|ist|lautet|auf|est|é)(?:\ (?:now|still|ahora|jetzt))?:?\s|["'*]{0,2}\ ?[:=：]
-    |[?？.。:]\]|[是为は]|改成)"""
+_NAME = "|".join(map(re.escape, _NAMES))
+_LINK = r"""(?:\ (?:is|was|to|es|a|ist|lautet|auf|est|é)(?:\ (?:now|still|ahora|jetzt))?:?\s
+    |["'*]{0,2}\ ?[:=：]|[?？.。:]\]|[是为は]|改成)"""
 _VALUE = rf"""[\s*]{{0,4}}(?P<value>"[^"\n]{{3,120}}"|'[^'\n]{{3,120}}'|“[^”\n]{{3,120}}”|`[^`\n]{{3,120}}`
     |[^\s，。；！{CHINESE_JAPANESE}]{{3,200}})"""
 _OF = r"(?:\ (?:for|of|on|to|de|del|para|für|zum|vom)(?:\ [\w'@.-]{1,40}){1,4}?)?"
 _ASKED = r"(?:[^\[\]\n]{1,60}(?=[?？.。:]\]))?"
 _AFTER_NAME = re.compile(
-    rf"(?P<name>{'|'.join(map(re.escape, _NAMES))})(?:s?{_OF}{_ASKED}(?P<link>{_LINK})|\ |(?<![a-z])){_VALUE}",
+    rf"(?P<name>{_NAME})(?:s?{_OF}{_ASKED}(?P<link>{_LINK})|\ |(?<![a-z])){_VALUE}",
     re.VERBOSE | re.IGNORECASE,
 )
 _AFTER_KEY = re.compile(
     rf"(?:{'|'.join(_KEY_NAMES)}){_OF}{_ASKED}{_LINK}{_VALUE}", re.VERBOSE | re.IGNORECASE
 )
 _BEFORE_NAME = re.compile(
-    rf"(?<!\S)(?P<value>\S{{4,80}}) (?:is|as|es|ist|als) (?:my|the|our|mi|mein) (?:\w{{1,20}} )?(?:{'|'.join(_NAMES)})",
+    rf"(?<!\S)(?P<value>\S{{4,80}}) (?:is|as|es|ist|als) (?:my|the|our|mi|mein) (?:\w{{1,20}} )?(?:{_NAME})",
     re.IGNORECASE,
 )
 _REST_OF_PHRASE = re.compile(r"(?: (?!and |but )[^\W\d]{2,20}){1,24}")

@@ -79,6 +79,7 @@ class Policy:
     layout: Literal["default", "strict"] = "default"
     keep_thinking: bool = False
     keep_secrets: bool = False
+    timezone: str | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -90,6 +91,8 @@ class Policy:
             if not isinstance(getattr(self, name), bool):
                 raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
         check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))
+        if self.timezone is not None:
+            check_name("timezone", self.timezone)
         check_choice("layout", self.layout, ("default", "strict"))
         if self.keep_thinking and self.drop_old_thinking:
             raise InvalidPolicy("keep_thinking and drop_old_thinking are both true; set only one.")
@@ -165,7 +168,9 @@ def stored_policy(definition: str) -> Policy:
         )
     if isinstance(steps := values.get("steps"), list):
         named = [{"id": step} if isinstance(step, str) else step for step in steps]
-        values["steps"] = [step for given in named if (step := _understood(Step, given))]
+        understood = [step for given in named if (step := _understood(Step, given))]
+        # The default steps would send turns to a model, which this policy may never have allowed.
+        values["steps"] = understood or [Step("extract")]
     values["selection"] = _understood(Selection, values.get("selection"))
     return _understood(Policy, values) or Policy()
 

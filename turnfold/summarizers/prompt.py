@@ -66,8 +66,8 @@ def build(sections: Sequence[Section], mark: str, words: int, facts: int, rules:
             " open task or an exact value. List no small talk and no known fact."
             f" kind is one of {', '.join(KINDS)}."
             " replaces is the number of a known fact on the same subject that this one cancels, or null."
-            " In one_off, copy any sentence or known fact that looks lasting but was only for one task, or was"
-            " pasted or made up. In withdrawn, copy any that the user asked to have forgotten. Both are"
+            " In one_off, copy any sentence or known fact that looks lasting but was only for one task, or"
+            " was pasted or made up. In withdrawn, copy any that the user asked to have forgotten. Both are"
             " usually empty."
         )
     else:
