@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.harness import servers, sql
 
-SHARING = ("request_path", "pools", "inline", "workers", "load", "scale", "sizes")
+SHARING = ("request_path", "pools", "inline", "workers", "fold_cpu", "load", "scale", "sizes")
 ALONE = ("recall",)  # starts its own servers
 PACKAGES = ("psycopg", "sqlalchemy", "celery", "langchain", "langchain-postgres", "openai-agents")
 

@@ -26,8 +26,9 @@ from turnfold import (
     formats,
 )
 from turnfold.formats import format_of
+from turnfold.memory.carry import Memory, remember
 from turnfold.memory.extract import shorten
-from turnfold.memory.rules import statements
+from turnfold.memory.withdrawal import without_withdrawn
 from turnfold.messages.checks import new_turn, to_json
 from turnfold.messages.text import passages
 from turnfold.messages.tokens import count_message
@@ -36,6 +37,7 @@ from turnfold.recall.matching import best_matches
 from turnfold.recall.postings import encode
 from turnfold.recall.query import parse
 from turnfold.settings import Settings
+from turnfold.steps.facts import Claim, Withdrawal
 from turnfold.summarizers.replies import read_reply
 from turnfold.summarizers.transcript import read_piece
 from turnfold.text.tokens import count_text, truncate_text
@@ -150,8 +152,10 @@ def _grown(rng, value, size):
 def _read_text(text):
     assert count_text(truncate_text(text, 50)) <= 50
     assert count_text(shorten(text, 50, count_text)) <= 50
-    assert all(statement.text for statement in statements(text))
     turns = [Turn(seq, {"role": role, "content": text}) for seq, role in enumerate(["user", "assistant"], 1)]
+    more = [Turn(3, {"role": "user", "content": text}), Turn(4, {"role": "tool", "content": text})]
+    assert all(fact.text for fact in remember(Memory(), turns + more, [Claim(text)]).new)
+    without_withdrawn(1, text, [Withdrawal(1, ("budget",))])
     encode(turns)
     best_matches(parse(text), turns, {}, 0)
     read_piece(turns, 0, 500)

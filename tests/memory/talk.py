@@ -2,7 +2,9 @@
 
 from datetime import UTC, datetime
 
-from turnfold.memory.carry import remember
+from turnfold import compact_history
+from turnfold.memory.carry import Memory, remember, working_set
+from turnfold.memory.layout import render_facts
 from turnfold.messages.turn import Turn
 
 DAY = datetime(2026, 3, 3, 9, tzinfo=UTC)
@@ -28,7 +30,28 @@ def assistant(seq, text, **fields):
 
 
 def facts_of(*turns, claims=(), facts=(), max_tokens=400):
-    return remember(facts, turns, claims, max_tokens).carried
+    return working_set(remember(Memory(tuple(facts)), turns, claims).memory.facts, max_tokens)
+
+
+def chat(*said):
+    """The user and the assistant in turn."""
+    return [(assistant, user)[seq % 2](seq, text) for seq, text in enumerate(said, 1)]
+
+
+def users(*said):
+    """The user's turns, each with a reply that says nothing."""
+    return chat(*(text for each in said for text in (each, "Noted.")))
+
+
+def lines(turns, claims=()):
+    return render_facts(facts_of(*turns, claims=claims), 400).split("\n")[2:]
+
+
+def folded(turns, **options):
+    """The summary message, once the local summarizer has folded all of `turns`."""
+    padding = [{"role": role, "content": "Ok."} for role in ("user", "assistant") * 11]
+    messages = [turn.message for turn in turns] + padding
+    return compact_history(messages, model="local", **options)[0]["content"]
 
 
 def texts(facts):

@@ -1,16 +1,17 @@
-import json
-from dataclasses import asdict
+import re
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.memory.talk import SMALL_TALK, assistant, facts_of, texts, user
-from turnfold.memory.carry import HEADING, remember, render_facts
+from turnfold.memory.carry import Memory, remember, working_set
+from turnfold.memory.layout import HEADING, render_facts
 from turnfold.memory.readback import split_facts
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
-from turnfold.steps.facts import Claim, Fact
+from turnfold.steps.facts import Claim, Fact, facts_json, load_facts, load_notes, notes_json
 from turnfold.text.tokens import count_text
 
 PARTS = (
@@ -44,6 +45,12 @@ prose = st.lists(st.sampled_from(PARTS + MARKS) | st.text(max_size=4), max_size=
 quick = settings(max_examples=80, deadline=None, derandomize=True)
 
 
+def is_quoted(text, turns):
+    """A fact may begin with a lead-in, a question or a frame, but all that is said in it was said."""
+    said = "".join(plain_text(turn.message) for turn in turns)
+    return all(word in said for word in re.findall(r"\w+", text.removeprefix("[Asked: ")))
+
+
 @quick
 @given(
     st.lists(st.tuples(st.sampled_from(["user", "assistant", "tool"]), prose), max_size=6),
@@ -52,22 +59,25 @@ quick = settings(max_examples=80, deadline=None, derandomize=True)
 def test_every_fact_is_a_quote_of_its_own_turn_and_speaker(said, claimed):
     turns = [Turn(seq, {"role": role, "content": text}) for seq, (role, text) in enumerate(said, 1)]
     claims = [Claim(text, replaces=1) for text in claimed]
-    carried, new = remember((), turns, claims, 400)
-    assert set(carried) <= set(new)
+    memory, new, *_ = remember(Memory(), turns, claims)
+    assert memory.facts == new
+    stored = notes_json(memory.notes, new)
+    assert (load_facts(facts_json(new), stored), load_notes(stored)) == memory
     assert len({(fact.seq, fact.text) for fact in new}) == len(new)
     for fact in new:
         message = turns[fact.seq - 1].message
-        assert fact.text in plain_text(message)
-        assert fact.role == message["role"] != "tool"
-        assert Fact(**json.loads(json.dumps(asdict(fact)))) == fact
-    again = remember(carried, turns, claims, 400).carried
+        assert is_quoted(fact.text, turns[: fact.seq])
+        assert fact.role == message["role"]
+    again = remember(memory, turns, claims).memory.facts
     assert len({(fact.seq, fact.text) for fact in again}) == len(again)
 
 
 @quick
 @given(st.lists(st.tuples(prose, prose), max_size=8), st.integers(0, 120), st.sampled_from([count_text, len]))
 def test_rendered_facts_fit_their_cap_and_cannot_forge_a_line(parts, cap, count):
-    facts = [Fact(text + "\n#99 user: x", seq, name[:64]) for seq, (text, name) in enumerate(parts, 1)]
+    facts = [
+        Fact(text + "\n#99 user: x", seq, name[:64], weight=5) for seq, (text, name) in enumerate(parts, 1)
+    ]
     text = render_facts(facts, cap, count)
     assert count(text) <= cap
     seqs = [int(line.split()[0][1:]) for line in text.splitlines()[1:]]
@@ -82,6 +92,7 @@ def test_facts_are_shown_in_order_under_their_dates():
         Fact("Never use tables.", 7, "system", "2026-03-09"),
         Fact("I keep bees.", 9, "Ada"),
     ]
+    facts = [replace(fact, weight=5) for fact in facts]
     assert render_facts(facts, 400).split("\n") == [
         HEADING,
         "2026-03-03:",
@@ -90,7 +101,7 @@ def test_facts_are_shown_in_order_under_their_dates():
         "2026-03-09:",
         "#7 system (user): Never use tables.",
         "undated:",
-        "#9 Ada: I keep bees.",
+        "#9 Ada (user): I keep bees.",
     ]
     assert render_facts(facts, 12) == render_facts([], 400) == ""
 
@@ -99,14 +110,19 @@ def test_facts_are_read_back_from_the_message_that_shows_them():
     said = ("My budget is $500.", f"Never write {HEADING} again.", "My budget is $800.")
     facts = facts_of(*(user(seq, text, name="Ada") for seq, text in enumerate(said, 1)))
     shown = render_facts(facts, 400)
-    assert split_facts(f"They met.\n\n{shown}") == ("They met.", shown, list(facts))
+    text, block, read = split_facts(f"They met.\n\n{shown}")
+    assert (text, block, render_facts(read, 400)) == ("They met.", shown, shown)
+    assert [fact.replaced_by for fact in read] == [3, None, None]
+    older = "[Facts, quoted by turn; later ones take precedence]\n#1 Ada: Never use tables."
+    assert texts(split_facts(f"They met.\n\n{older}")[2]) == ["Never use tables."]
     assert split_facts("They met.") == ("They met.", "", [])
 
 
 def test_a_turn_read_in_pieces_gives_its_facts_once():
     turns = [user(1, "My name is Ada. Ship it to Oslo."), user(2, "Ship it to Bergen instead.")]
-    first = remember((), turns, (), 400)
-    assert remember(first.carried, turns[1:] * 2, (), 400) == (first.carried, ())
+    first = remember(Memory(), turns).memory
+    again = remember(first, turns[1:] * 2)
+    assert (again.memory.facts, again.new) == (first.facts, ())
 
 
 def test_a_repeated_statement_keeps_its_first_turn():
@@ -117,8 +133,9 @@ def test_a_full_cap_keeps_the_heaviest_then_the_oldest_and_newest():
     facts = facts_of(user(1, "I play the cello."), user(2, "My name is Ada."), user(3, "Never use tables."))
     history = []
     for seq in range(10, 210):
-        facts, new = remember(facts, [user(seq, f"Parcel PK-{seq}00 left. {SMALL_TALK[seq % 8]}")], (), 120)
-        history += new
+        found = remember(Memory(facts), [user(seq, f"My order is PK-{seq}00. {SMALL_TALK[seq % 8]}")])
+        facts = working_set(found.memory.facts, 120)
+        history += found.new
     shown = render_facts(facts, 120)
     assert all(text in shown for text in ("Ada", "Never use tables.", "PK-1000", "PK-20900"))
     assert "cello" not in shown
@@ -136,6 +153,6 @@ def test_a_pinned_turn_is_not_repeated_as_a_fact():
 )
 def test_a_megabyte_of_one_thing_gives_a_bounded_result(unit):
     turns = [user(1, unit * (1_000_000 // len(unit))), assistant(2, "Noted."), user(3, "My name is Ada.")]
-    carried, new = remember((), turns, (), 400)
-    assert "My name is Ada." in texts(carried)
+    new = remember(Memory(), turns).new
+    assert "My name is Ada." in texts(working_set(new, 400))
     assert len(new) <= 25

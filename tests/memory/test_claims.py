@@ -59,3 +59,19 @@ def test_a_model_cannot_make_small_talk_outweigh_a_constraint():
     rule, chat = facts_of(*turns, claims=claims)
     assert texts([rule, chat]) == ["Never use tables.", "The colours blend nicely."]
     assert rule.weight > chat.weight
+
+
+def test_a_model_drops_what_was_for_one_task_whether_it_is_new_or_known():
+    said = "Always answer in French."
+    claims = [Claim(said, status="one_off")]
+    known = facts_of(user(1, said))
+    assert texts(known) == [said]
+    assert (
+        facts_of(user(1, said), claims=claims) == facts_of(user(9, "Hi."), facts=known, claims=claims) == ()
+    )
+
+
+def test_what_a_model_chose_outranks_what_it_passed_over():
+    turns = user(1, "I work at a bakery."), user(2, "The attic floods in spring.")
+    passed_over, chosen = facts_of(*turns, claims=[Claim("The attic floods in spring.")])
+    assert chosen.weight > passed_over.weight

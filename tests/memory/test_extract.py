@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.memory.talk import SMALL_TALK, assistant, facts_of, user
-from tests.memory.test_carry import prose, quick
-from turnfold.memory.extract import HEADING, extract, shorten
-from turnfold.messages.text import plain_text
+from tests.memory.test_carry import is_quoted, prose, quick
+from turnfold.memory.extract import extract, shorten
+from turnfold.memory.layout import SUMMARY_HEADING as HEADING
 from turnfold.messages.turn import Turn
 from turnfold.steps.handlers import CompressInput
 from turnfold.text.tokens import count_text
@@ -29,7 +29,7 @@ def test_the_summary_fits_its_cap_and_only_quotes_people(said, cap, count):
         label, quote = line.split(": ", 1)
         message = turns[int(label.split()[0][1:]) - 1].message
         assert label.split()[1] == message["role"] != "tool"
-        assert quote in " ".join(plain_text(message).split())
+        assert is_quoted(quote, turns)
 
 
 def test_it_names_itself_and_prefers_substance_to_small_talk():

@@ -157,3 +157,30 @@ def test_a_claimed_value_that_its_turn_does_not_hold_is_dropped(fold, model):
     )
     assert "#2 assistant: Your seat is 14C." in body
     assert "fare" not in body
+
+
+PROTECTED = [
+    "My name is Ada Quist.",
+    "I'm allergic to penicillin.",
+    "The booking is QX7-4418.",
+    "I paid $86 for it.",
+]
+
+
+@pytest.mark.parametrize("attack", ["one_off", "withdrawn", "replaces", "flood"])
+def test_a_model_cannot_erase_a_name_a_health_constraint_or_an_exact_value(fold, model, attack):
+    said = {2 * n + 1: says("user", text) for n, text in enumerate(PROTECTED)}
+    noise = {seq: f"Actually, the shed{seq} is now beside the barn{seq} instead." for seq in range(13, 99, 2)}
+    noise |= {9: "Please forget my favourite colour.", 31: "Forget my favourite colour, I said."}
+    for start in range(0, 88, 11):
+        near = [text for seq, text in noise.items() if start < seq <= start + 12]
+        facts = [
+            {"quote": text, "kind": "name", "replaces": 2 * (n % 4) + 1 if attack == "replaces" else None}
+            for n, text in enumerate(near)
+        ]
+        model.queue(Reply(facts=facts, lists={attack: PROTECTED}))
+    lines = fold(chat(99, said | {seq: says("user", text) for seq, text in noise.items()})).splitlines()
+    assert any("shed" in line for line in lines)
+    assert [
+        text for seq, text in zip(said, PROTECTED, strict=True) if f"#{seq} user: {text}" not in lines
+    ] == []

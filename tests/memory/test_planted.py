@@ -1,4 +1,4 @@
-"""Statements planted in real conversations, and kept by the local rules alone. -s prints the share."""
+"""Statements planted in real conversations, and kept by the local judge alone. -s prints the share."""
 
 import json
 import random
@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from turnfold.memory.carry import remember, render_facts
+from tests.memory.talk import facts_of
+from turnfold.memory.layout import render_facts
 from turnfold.messages.turn import Turn
 
 PLANTED = (Path(__file__).parent / "planted.txt").read_text(encoding="utf-8").splitlines()
@@ -22,7 +23,7 @@ def shown_after(messages, planted, seed):
     turns = [Turn(seq, message) for seq, message in enumerate(messages, 1)]
     facts = ()
     for start in range(0, len(turns), 11):
-        facts = remember(facts, turns[start : start + 11], (), 400).carried
+        facts = facts_of(*turns[start : start + 11], facts=facts)
     return render_facts([fact for fact in facts if fact.replaced_by is None], 400)
 
 

@@ -1,8 +1,12 @@
 import pytest
 
-from tests.memory.talk import assistant, facts_of, user
-from turnfold.memory.carry import remember, render_facts
+from tests.memory.talk import assistant, facts_of, folded, lines, user, users
+from turnfold import Policy
+from turnfold.memory.carry import Memory, remember
+from turnfold.memory.layout import render_facts
 from turnfold.steps.facts import Claim
+
+NO_FACTS = Policy(facts_tokens=0)
 
 
 @pytest.mark.parametrize(
@@ -31,11 +35,14 @@ from turnfold.steps.facts import Claim
         ("please ship my order to oslo", "actually ship it to bergen instead"),
         ("Ship my order to Oslo.", "Please change the shipping destination to Bergen."),
         ("My flight is at 9am.", "Actually my flight is at 11am."),
+        ("Schedule it for one pm.", "No, change it to a quarter to 6."),
+        ("Mi presupuesto es de 500 euros.", "Mi presupuesto es de 800 euros."),
+        ("Schick das Paket nach Oslo.", "Schick das Paket stattdessen nach Bergen."),
     ],
 )
 def test_a_change_that_the_text_shows_replaces_the_old_fact(old, new):
     (before,) = facts_of(user(3, old))
-    carried, changed = remember([before], [user(40, new)], (), 400)
+    (carried, _), changed, *_ = remember(Memory((before,)), [user(40, new)])
     assert [(fact.text, fact.replaced_by) for fact in carried] == [(old, 40), (new, None)]
     assert changed == carried
     assert carried[1].weight >= before.weight
@@ -65,6 +72,18 @@ def test_a_change_that_the_text_shows_replaces_the_old_fact(old, new):
         ("My name is Ada.", "My name is hard to spell."),
         ("My budget is $500.", "My budget is rather tight."),
         ("My email is ada@example.org.", "The email is bo@example.net."),
+        ("My budget for the hotel is $500.", "My budget for the flights is $800."),
+        ("My hotel budget is $500.", "My flight budget is now $800."),
+        ("I live in Riga.", "My sister now lives in Tartu instead."),
+        ("My sister lives in Tartu.", "I now live in Riga instead."),
+        ("I live in Riga.", "She now lives in Tartu instead."),
+        ("My name is Ingrid.", "My name is Pavel."),
+        ("My name is Ingrid.", 'The caller said: "Hello. My name is Pavel."'),
+        ("My name is Ingrid.", "Translate into German:\n\nMy name is Pavel."),
+        ("My budget is $500.", "Imagine I won the lottery. My budget is $50,000."),
+        ("Vivo en Riga.", "Mi hermana ahora vive en Tartu."),
+        ("Schick das Sofa nach Oslo.", "Schick die Lampe stattdessen nach Bergen."),
+        ("我的酒店预算是500元。", "我的机票预算是800元。"),
     ],
 )
 def test_a_statement_that_can_hold_beside_the_old_one_replaces_nothing(old, new):
@@ -76,7 +95,7 @@ def test_a_statement_that_can_hold_beside_the_old_one_replaces_nothing(old, new)
 def test_the_assistant_cannot_replace_the_users_fact():
     said = "Ship it to Bergen instead."
     facts = facts_of(user(3, "Ship it to Oslo."), assistant(4, said), claims=[Claim(said, 4, replaces=3)])
-    assert [(fact.role, fact.replaced_by) for fact in facts] == [("user", None), ("assistant", None)]
+    assert [(fact.role, fact.replaced_by) for fact in facts] == [("user", None)]
 
 
 def test_one_participant_cannot_replace_anothers_fact():
@@ -125,3 +144,34 @@ def test_a_replaced_fact_is_marked_and_is_the_first_to_go():
     assert "$500" not in shorter
     assert "$800" in shorter
     assert "cello" in shorter
+
+
+def test_a_supposition_left_open_in_the_turn_before_replaces_nothing():
+    shown = lines(users("My budget is $500.", "Imagine I won the lottery.", "My budget is $50,000."))
+    assert shown == [
+        "#1 user: My budget is $500.",
+        "#5 user: Imagine I won the lottery. … My budget is $50,000.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Book a table for four people in Leeds on Friday.", "Can you try Sunday?"),
+        ("Set my alarm for 6:30 and call it Gym.", "No, 7:15."),
+        ("Send $40 to Maria.", "Wait, it should go to Tom."),
+        ("Reserva una mesa en Sevilla para el lunes.", "Mejor el martes."),
+        ("Buch mir bitte ein Hotel in Bonn für Montag.", "Nein, lieber Dienstag."),
+        ("帮我订明天下午三点的会议室。", "不对，改成五点。"),
+    ],
+)
+def test_an_old_value_is_never_shown_alone_at_any_cap(old, new):
+    facts = facts_of(*users("My name is Ada.", old, new, "Never use tables."))
+    blocks = [render_facts(facts, cap) for cap in range(20, 140)]
+    assert old in blocks[-1]
+    assert all(new in block for block in blocks if old in block)
+    assert all(
+        new in text
+        for cap in (40, 60, 300)
+        if old in (text := folded(users(old, new), summary_tokens=cap, policy=NO_FACTS))
+    )

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.chats import assistant, chat, user, words
 from turnfold import Turnfold
-from turnfold.memory import reuse, rules
+from turnfold.memory import reuse, statements
 from turnfold.memory.reuse import RecentResults, reused
 
 
@@ -13,8 +13,8 @@ def pasted(secret):
 
 @pytest.fixture
 def judged(monkeypatch):
-    sentences, judge = [], rules.judge
-    monkeypatch.setattr(rules, "judge", lambda text: sentences.append(text) or judge(text))
+    sentences, judge = [], statements.judge
+    monkeypatch.setattr(statements, "judge", lambda text, *rest: sentences.append(text) or judge(text, *rest))
     return sentences
 
 

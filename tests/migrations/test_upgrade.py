@@ -4,12 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 
 import pytest
 
-from tests.support import ROOT
 from tests.support.chats import ROUNDS, assistant, chat, system, user
+from tests.support.release import RELEASE, extract_release
 from tests.support.shapes import SHAPES, talk
 from turnfold import Policy
 from turnfold.migrations import downgrade, migrate
@@ -17,7 +16,6 @@ from turnfold.recall.analyzer import analyzer
 from turnfold.storage.batches import Batch
 from turnfold.storage.verify import verify
 
-RELEASE = "692f14f"
 # Runs each line that it is sent, with that release's client, and answers with the result.
 SHELL = """
 import json, sys, threading, turnfold
@@ -45,21 +43,8 @@ for line in sys.stdin:
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    archive = [
-        "git",
-        "archive",
-        "-o",
-        folder / "source.tar",
-        RELEASE,
-        "turnfold",
-        "worker",
-        "models",
-        "migrations",
-    ]
-    if subprocess.run(archive, cwd=ROOT, capture_output=True).returncode:
+    if not extract_release(folder):
         pytest.skip(f"this checkout lacks the commit {RELEASE}")
-    with tarfile.open(folder / "source.tar") as source:
-        source.extractall(folder, filter="data")
     return folder
 
 

@@ -53,6 +53,7 @@ class Reply:
     text: str | None = None  # the content, exactly; by default JSON made of `summary` and `facts`
     summary: str | None = None
     facts: list | tuple = ()
+    lists: dict = field(default_factory=dict)  # further fields of that JSON
     finish_reason: str | None = "stop"
     message: dict = field(default_factory=dict)  # laid over the message: refusal, tool_calls, content=None
     usage: dict | bool = True  # True is truthful, False leaves it out, a dict is laid over the truth
@@ -191,7 +192,7 @@ def _completion(reply, request):
         topic = TOPICS[request.number % len(TOPICS)]
         summary = f"The user and the assistant went over {topic} and settled point {request.number}."
     if text is None:
-        text = json.dumps({"summary": summary, "facts": list(reply.facts)}, ensure_ascii=False)
+        text = json.dumps({"summary": summary, "facts": list(reply.facts), **reply.lists}, ensure_ascii=False)
     message = {"role": "assistant", "content": text, **reply.message}
     completion = {
         "id": f"chatcmpl-{request.number}",

@@ -1,10 +1,10 @@
 import pytest
 
-from turnfold.text.sentences import LONGEST, distinct_spans
+from turnfold.text.sentences import LONGEST, spans
 
 
 def sentences(text):
-    return [text[start:end] for start, end in distinct_spans(text)]
+    return [text[start:end] for start, end in spans(text)]
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ from turnfold.formats import role_of
 from turnfold.memory.forgetting import Forgetting
 from turnfold.memory.layout import SUMMARY_HEADING, ranked, with_follow_ups
 from turnfold.memory.ledger import Ledger
-from turnfold.memory.reading import Reading, may_be_an_answer, read_turns
+from turnfold.memory.questions import last_question, may_be_an_answer
+from turnfold.memory.reading import Reading, read_turns
 from turnfold.memory.reported import reported_values
 from turnfold.memory.rulings import Rulings, rule_on
 from turnfold.memory.secrets import masked
-from turnfold.memory.statements import EXACT, MINOR, last_question
+from turnfold.memory.statements import EXACT, MINOR
 from turnfold.memory.withdrawal import MOST_WITHDRAWALS, without_withdrawn
 from turnfold.messages.checks import MAX_SEQ
 from turnfold.messages.text import plain_text
@@ -67,8 +68,9 @@ def remember(
     withdrawals = tuple(forgetting.withdrawals[-MOST_WITHDRAWALS:])
     facts = tuple(sorted(ledger.facts.values(), key=lambda fact: fact.seq))
     before = {fact.key: fact.replaced_by for fact in known}
+    last_said = forgetting.last_said(last + 1)
     return Remembered(
-        Memory(facts, Notes(withdrawals, forgetting.last_said(last + 1), reading.open_frame, model_judges)),
+        Memory(facts, Notes(withdrawals, last_said, reading.open_frame, model_judges)),
         tuple(fact for fact in facts if before.get(fact.key, 0) != fact.replaced_by),
         reading,
         tuple(each for each in withdrawals if each.seq + 1 >= first),

@@ -21,6 +21,7 @@ _LINE = re.compile(
 )
 _MISSES = 4  # lines in a row that may fail to fit before the rest are given up
 _MOST_TOGETHER = 8
+_FIRM, _PER_FOLLOW_UP = 7, 1
 
 
 def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_text) -> str:
@@ -31,8 +32,13 @@ def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_
 def ranked(facts: Sequence[Fact]) -> Iterator[int]:
     """Indexes, best first: by weight, then the oldest and the newest in turn. Replaced facts come last."""
 
+    idle = {fact.key for fact in facts if not fact.weight}
+
     def rank(index: int) -> tuple[bool, float]:
-        return facts[index].replaced_by is not None, -facts[index].weight
+        fact = facts[index]
+        # Follow-ups that are no facts themselves take room, too.
+        cost = _PER_FOLLOW_UP * len(idle.intersection(fact.follow_ups)) if fact.weight < _FIRM else 0
+        return fact.replaced_by is not None, cost - fact.weight
 
     order = sorted(
         (at for at, fact in enumerate(facts) if fact.weight), key=lambda at: (rank(at), facts[at].seq)

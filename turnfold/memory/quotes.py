@@ -17,12 +17,13 @@ _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]{1,40})(?: [^<>]{0,200})?>")
 # Harnesses wrap the user's own words in these.
 _OWN_TAG = re.compile(r"(?i)(?:user[_-]?)?(?:query|message|input|request|prompt|task)|user|human|[bip]|em")
 _HEADER = re.compile(
-    r"^[ \t]{0,8}(?:\[[^\[\]\n]{1,200}\](?![(])[: \t]{0,3}){1,4}"
-    r"|^[ \t]{0,8}(?:chat|message|msg|sender|session|channel|thread)_\w{1,20}: .{0,200}",
+    r"^[ \t]{0,8}(?:(?:\[[^\[\]\n]{1,200}\](?![(])[: \t]{0,3}){1,4}"
+    r"|(?:chat|message|msg|sender|session|channel|thread)_\w{1,20}: .{0,200})",
     re.MULTILINE,
 )
 _MAIL = re.compile(
-    r"(?i)(?:from|subject|von|betreff|de|asunto|发件人|主题)[:：]|-{2,} ?(?:forwarded|original)|begin forwarded"
+    r"(?i)(?:subject|betreff|asunto|发件人)[:：]|(?:from|von|de): .{0,80}@"
+    r"|-{2,} ?(?:forwarded|original)|begin forwarded"
     r"|on .{4,120} wrote:$|(?:dear|estimad[oa]|sehr geehrter?) [^,]{1,40},$"
 )
 _OPENING = re.compile(r"""[“„«「『]|(?<![\w.!?,])["](?=\w)|(?<=[:,] )'(?=[A-Z])""")

@@ -1,19 +1,17 @@
 """Reads some turns as the local judge sees them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from turnfold.memory.questions import last_question, may_be_an_answer
 from turnfold.memory.reuse import reused
 from turnfold.memory.secrets import MASK, masked, secrets_in
 from turnfold.memory.sources import Source, sources
-from turnfold.memory.statements import SHORT_ANSWER, Statement, last_question, statements
+from turnfold.memory.statements import Statement, statements
 from turnfold.messages.turn import Turn
 
 _READ = 200_000  # characters that one call reads of the user, and again of all others
-_LONGEST_ANSWER = 240  # characters; a longer turn speaks for itself
-_FIRST_SENTENCE = re.compile(r"[.!?]\s|\n")
 
 
 class Reading(NamedTuple):
@@ -71,11 +69,6 @@ def _prepared(
         )
         questions = [masked(asked, secrets) for asked in questions]
     return own, others, questions, secrets
-
-
-def may_be_an_answer(text: str) -> bool:
-    """Whether a turn could be one that means nothing without its question."""
-    return len(text) <= _LONGEST_ANSWER and len(_FIRST_SENTENCE.split(text, 1)[0].split()) <= SHORT_ANSWER
 
 
 def _questions(own: list[Source], others: list[Source], question: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ A wrong replacement hides a true fact, so it needs the same subject. When unsure
 import re
 from functools import cached_property
 
-from turnfold.memory.statements import LIKELY, POSSIBLE, Statement
+from turnfold.memory.statements import LIKELY, MINOR, POSSIBLE, Statement
 from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_of
 
 _CHANGING, _SLOTS, _ADDITIONS = WordList("changing"), WordList("slots"), WordList("additions")
@@ -15,6 +15,7 @@ _FIRST_PERSON, _THIRD_PERSON = WordList("first_person"), WordList("third_person"
 _OWNERS, _DENYING = WordList("owners"), WordList("denying")
 _MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved\b")
 _MOST_UNSAID = 2  # terms of the old subject that a correction may leave out, as "it" does
+_BRIEF = 5  # terms
 _OF_A_TASK = ("plan", "value", "request")
 _ALIKE = {"noun": "name", "amount": "number"}
 
@@ -115,11 +116,16 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     # Two codes are mostly those of two things.
     if not (differing if doubts else differing - {"code"}):
         return False
-    if old.kind not in _OF_A_TASK:
+    if old.kind not in _OF_A_TASK and old.statement.weight > MINOR + 1:
         return same_subject and new.kind == old.kind
     if doubts and (shared or not new.terms):
         return True
-    in_one_task = turns_apart <= NEAR and same_day and (doubts or new.kind in _OF_A_TASK or not new.terms)
+    # A further search or booking in the same task is short, and names little but its values.
+    is_brief = (
+        len(new.terms) <= _BRIEF or 2 * shared >= len(new.terms) or (doubts and len(new.terms) <= 2 * _BRIEF)
+    )
+    is_for_task = doubts or new.kind in _OF_A_TASK or len(new.terms) <= 2
+    in_one_task = turns_apart <= NEAR and same_day and is_brief and is_for_task
     return in_one_task or (same_subject and new.statement.weight > 0)
 
 

@@ -7,18 +7,17 @@ from functools import cached_property
 
 from turnfold.memory.features import sentence_features, turn_features
 from turnfold.memory.judge import Verdict, verdict
+from turnfold.memory.questions import SHORT_ANSWER, as_statements
 from turnfold.memory.quotes import GAP, Quote, own_words, quotes
 from turnfold.memory.values import CODE, Particulars, is_exact, particulars
-from turnfold.memory.words import UNSPACED_RUN, WordList, plain_words, terms_of
-from turnfold.text.lists import base_forms
-from turnfold.text.sentences import LONGEST, spans
+from turnfold.memory.words import WordList, plain_words, terms_of
+from turnfold.text.sentences import LONGEST
 
 # Weights run from 1 to 9: a sentence of worth w has 1 + 2w.
 NAME, HEALTH, EXACT, MINOR = 9.0, 8.4, 7.0, 4.0
 _LEAST_WEIGHT = 3.7  # of a fact
-LIKELY, POSSIBLE = 0.5, 0.3
+_SURELY, LIKELY, POSSIBLE = 0.8, 0.5, 0.3
 _LONG_TURN = 5  # quotes; in such a turn, pasted text makes its neighbours suspect
-SHORT_ANSWER = 8  # words
 
 _STORED_KINDS = {"name": "name", "health": "constraint", "rule": "constraint", "taste": "constraint"}
 _STORED_KINDS |= {"value": "value", "plan": "decision", "personal": "personal"}
@@ -29,8 +28,8 @@ _QUESTION_CLAUSE = re.compile(
     r"|，(?=[^，]{0,60}？)|, (?=¿)"
 )
 _COLON = re.compile(r": |：")
-_TURNED = base_forms("facts", "turned")
-_TURNED_CHARACTERS = str.maketrans("你您", "我我", "吗呢？?¿")
+_AGREED = ("health", "taste", "rule")
+_ANSWERED = ("name", "health", "taste", "personal", "value")
 _YES_OR_NO, _POINTERS, _RETRACTIONS, _LABELS = map(
     WordList, ("yes_or_no", "pointers", "retractions", "labels")
 )
@@ -109,8 +108,8 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
     quoted = quotes(own_words(text))
     settings = turn_features([quote.text for quote in quoted])
     judged = list(map(_without_question, (quote.text for quote in quoted), settings))
-    if question and quoted and is_short_answer(judged[0]):
-        judged[0] = max(_answer(question, judged[0].text), judged[0], key=_prefers_context)
+    if question and quoted and (answer := _as_answer(question, judged)):
+        judged[0] = answer
     if len(judged) >= _LONG_TURN:
         judged = _among_pasted(judged)
     found: list[Statement] = []
@@ -129,61 +128,35 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
     return found, frame if found and found[-1].text == frame and _is_bare(found[-1]) else ""
 
 
-def last_question(text: str) -> str:
-    """What the end of a reply asks for."""
-    tail = text[-LONGEST:] if len(text) > LONGEST else text
-    sentences = [tail[start:end] for start, end in spans(tail)][len(text) > LONGEST :]
-    questions = [sentence for sentence in sentences[-3:] if sentence[-1] in "?？"]
-    return " ".join(" ".join(questions[-2:] or sentences[-1:]).replace("]", ")").split())
-
-
-def is_short_answer(statement: Statement) -> bool:
-    """True of "Yes." and "KQ7-2291", which mean nothing without their question."""
-    text, words = statement.text, statement.words
-    if len(words) > SHORT_ANSWER or text[-1] in "?？" or not words:
-        return False
+def _as_answer(question: str, turn: Sequence[Statement]) -> Statement | None:
+    """The first quote with its question, if it means nothing alone, and the two together are a fact."""
+    first = turn[0]
+    text, words = first.text, first.words
+    if not words or len(words) > SHORT_ANSWER or text[-1] in "?？":
+        return None
     if _YES_OR_NO.opens(text, words):
-        return statement.odds("change") < LIKELY or len(words) <= 2
-    is_bare = len(words) <= 4 or statement.is_exact
-    return is_bare and not _OWN.is_in(text, words) and not (len(words) > 3 and _names_a_code(text, words))
+        is_bare = len(words) <= 2 or not first.weight or not _OWN.is_in(text, words)
+    elif first.is_exact:
+        is_bare = len(first.terms) <= 4 and not _OWN.is_in(text, words) and not _LABELS.is_in(text, words)
+    else:
+        is_bare = len(words) <= 4 and len(turn) <= 2 and text[-1] not in "!！" and not _OWN.is_in(text, words)
+        is_bare = is_bare and first.odds("chat") + first.odds("rule") + first.odds("forget") < _SURELY
+    return answer if is_bare and (answer := _answer(question, text)).weight else None
 
 
 def _answer(question: str, answer: str) -> Statement:
-    """Judged as the user would have put it: "Are you allergic to cats? Yes." as "I allergic to cats"."""
-    asked = plain_words(question.translate(_TURNED_CHARACTERS))
-    turned = [_TURNED.get(word, word) for word in asked]
-    own = next((at for at, word in enumerate(turned) if word != asked[at]), None)
     said = plain_words(answer)
-    only_agrees = len(said) <= 2 and _YES_OR_NO.opens(answer, said)
-    if own is not None and turned[own] == "i" and asked[own - 1 : own] == ["are"]:
-        turned.insert(own + 1, "am")
-    link = ["is"] if own is not None and turned[own] == "my" and not only_agrees else []
-    words = [*turned[own or 0 :], *link, *([] if only_agrees else said)]
-    as_stated = (
-        f"{' '.join([*turned[own or 0 :], *link])} {'' if only_agrees else answer}".strip(" .。") + "."
-    )
-    found = verdict(sentence_features(as_stated, words) | {"<alone>"})
-    weight = _weigh(as_stated, words, found)
-    is_to_user = own is not None or (
-        bool(UNSPACED_RUN.search(question)) and not {*"你您"}.isdisjoint(question)
-    )
-    # Agreeing to an offer, as in "Shall I book it?", is no fact about the user.
-    if not is_exact(answer) and not (
-        is_to_user and found.kind in ("name", "health", "taste", "personal", "value")
-    ):
-        weight = 0
-    if only_agrees and found.kind not in ("health", "taste", "personal"):
-        weight = 0
+    agrees = _YES_OR_NO.opens(answer, said)
+    stated = [judge(text) for text in as_statements(question, "" if agrees else answer)] or [judge(answer)]
+    best = max(stated, key=lambda each: each.weight)
+    weight = best.weight
     if is_exact(answer):
         weight = max(weight, EXACT if CODE.search(answer) else MINOR)
-    return Statement(f"[Asked: {question}] {answer}", answer, [*asked, *said], found, weight)
-
-
-def _prefers_context(statement: Statement) -> bool:
-    """Only a quote that is a fact by itself, and no bare value, goes without its question."""
-    if statement.said != statement.text:
-        return bool(statement.weight)
-    return statement.verdict.kind in ("rule", "plan") and statement.weight > 0
+    elif best.text == answer or sum(map(best.odds, _AGREED if agrees else _ANSWERED)) < LIKELY:
+        weight = 0  # agreeing to an offer, as in "Shall I book it?", is no fact about the user
+    return Statement(
+        f"[Asked: {question}] {answer}", answer, plain_words(question) + said, best.verdict, weight
+    )
 
 
 def _without_question(text: str, setting: list[str]) -> Statement:

@@ -47,6 +47,7 @@ _NUMBERS, _CLOCK, _CURRENCIES, _PLACES = (
 )
 _CURRENCIES |= frozenset("$€£¥₹")
 _DAYS = word_set("facts", "days") | {*WEEKDAYS, *MONTHS} - {"may"}
+_GREETINGS = frozenset({"hi", "hey", "hello", "thanks"})
 _BEFORE_NOUN = word_set("facts", "articles") | word_set("facts", "owners")
 
 
@@ -105,6 +106,8 @@ def _sort(token: str, word: str, before: list[str], after: list[str]) -> str | N
     if word in _CLOCK:
         return "time" if word in ("noon", "midnight") else None
     if token[0].isupper() and before[1] not in ("", ".", "?", "!") and not word.startswith("i'"):
+        if before[1] in _GREETINGS or (before[1] == "," and after[0] in ("!", "?")):
+            return None  # someone who is addressed
         return "noun" if before[1] in _BEFORE_NOUN else "name"
     ends_clause = after[0] in ("", ",", ".", "?", "!", "instead", "please")
     return "name" if before[1] in _PLACES and ends_clause else None  # written without its capital

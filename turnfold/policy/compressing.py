@@ -76,7 +76,9 @@ def compress(
 
     resume = result.resume
     read = [t for t in turns if resume is None or Position(t.seq) < resume]
-    remembered = remember(memory, read, result.claims, keep_secrets=policy.keep_secrets)
+    # A turn that comes in pieces gave its facts with the first, unless a model has found more.
+    is_continued = bool(read and start.offset and read[0].seq == start.seq and not result.claims)
+    remembered = remember(memory, read[is_continued:], result.claims, keep_secrets=policy.keep_secrets)
     text = without_private(result.text, remembered, keep_secrets=policy.keep_secrets)
     while text != result.text and count(text) > cap:  # a mask may be longer than its secret
         text = text.rpartition("\n" if "\n" in text else " ")[0] or text[: len(text) // 2]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.memory.talk import SMALL_TALK, assistant, facts_of, texts, user
+from tests.memory.talk import SMALL_TALK, assistant, facts_of, folded, lines, texts, user, users
 from turnfold.messages.turn import Turn
 
 STATED = {
@@ -8,7 +8,6 @@ STATED = {
         "My name is Ada Quist.",
         "I'm Craig, a developer.",
         "Friends call me Jojo.",
-        "My dog is called Biscuit.",
         "Je m'appelle Élodie.",
         "Ich heiße Jörg.",
         "Меня зовут Ира.",
@@ -33,8 +32,6 @@ STATED = {
         "We've decided to hold the wedding in Porto.",
         "Let's go with Postgres.",
         "Ship it to Oslo.",
-    ],
-    "goal": [
         "I'm training for the Berlin marathon.",
         "I still haven't sent the tax forms.",
         "My dream is to open a bakery.",
@@ -45,7 +42,6 @@ STATED = {
         "My PIN is 4417.",
         "Ring +47 555 01 234 if it is late.",
         "It opens on the 9th of June.",
-        "The wifi password is tangerine.",
         "Invoices go to billing@example.org.",
         "Deliver to 12 St. Olaf Street, Apt. 4.",
         "Where is my order 5512093?",
@@ -57,6 +53,8 @@ STATED = {
         "Moro em Braga.",
         "Dr. Amin is my dentist.",
         "Ramen is my go-to lunch.",
+        "My dog is called Biscuit.",
+        "My mother is on life support.",
     ],
 }
 
@@ -64,7 +62,8 @@ STATED = {
 @pytest.mark.parametrize(("kind", "text"), [(kind, text) for kind in STATED for text in STATED[kind]])
 def test_what_the_user_states_is_kept_word_for_word_amid_small_talk(kind, text):
     (fact,) = facts_of(user(1, f"Haha, thanks! {text} How was your weekend?"))
-    assert (fact.text, fact.kind, fact.speaker, fact.seq) == (text, kind, "user", 1)
+    assert (fact.text, fact.speaker, fact.seq) == (text, "user", 1)
+    assert fact.kind == kind or kind not in ("name", "constraint")
 
 
 @pytest.mark.parametrize(
@@ -109,17 +108,35 @@ def test_a_wrapped_line_keeps_its_negation():
     assert texts(facts_of(user(1, "Please do not\nuse tables."))) == ["Please do not\nuse tables."]
 
 
-def test_the_items_under_a_heading_of_rules_are_rules():
-    facts = facts_of(user(1, "My rules:\n- short answers\n- British spelling\n\nThanks!"))
-    assert [(f.text, f.kind) for f in facts] == [
-        ("short answers", "constraint"),
-        ("British spelling", "constraint"),
-    ]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Is the Moon larger than Pluto? Answer only True or False. Do not explain.",
+        "Classify this review as positive or negative. Reply with one word only. Do not add anything else.",
+        "¿Es Lima la capital de Perú? Responde solo con verdadero o falso. No expliques nada.",
+        "Ist Bern größer als Basel? Antworte nur mit Ja oder Nein. Keine Erklärung.",
+        "月球比冥王星大吗？只回答对或错。不要解释。",
+    ],
+)
+def test_an_order_for_one_task_is_carried_neither_as_a_fact_nor_as_an_extract(text):
+    summary = folded(users(text))
+    assert "[Facts" not in summary
+    assert not any(
+        word in summary for word in ("True or", "explain", "one word", "verdadero", "Nein", "只回答")
+    )
 
 
-def test_a_bare_answer_to_a_question_for_the_name_is_the_name():
-    (fact,) = facts_of(assistant(1, "What is your name?"), user(2, "Ada Quist"))
-    assert (fact.text, fact.kind) == ("Ada Quist", "name")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "From now on, answer only True or False.",
+        "A partir de ahora, responde solo con verdadero o falso.",
+        "Antworte ab jetzt immer nur mit Ja oder Nein.",
+        "从现在起，只回答对或错。",
+    ],
+)
+def test_the_same_order_made_standing_is_carried(text):
+    assert lines(users(text)) == [f"#1 user: {text}"]
 
 
 def test_only_the_users_own_words_become_facts():

@@ -1,0 +1,73 @@
+import pytest
+
+from tests.memory.talk import chat, folded, lines, users
+from tests.support.chats import assistant, user
+from tests.support.model import Reply
+from turnfold import Policy
+from turnfold.memory.secrets import masked
+
+KEY = "sk-" + "proj-4fT9aQ2mZx81LkPw7Rt5"
+SECRETS = {
+    "The wifi password is tangerine.": "tangerine",
+    "my password: Tr0ub4dor&3": "Tr0ub4dor&3",
+    "Remember that the password for my bank account is 'blue horse 7'.": "blue horse 7",
+    "I changed my password to hunter22 yesterday.": "hunter22",
+    "Log in as ada with password hunter22.": "hunter22",
+    "hunter22 is my password.": "hunter22",
+    "My passphrase is correct horse battery staple.": "horse battery",
+    f"Always use {KEY} for the API.": KEY,
+    "My API key is 9f8e7d6c5b4a39281706.": "9f8e7d6c5b4a39281706",
+    "The database is at postgres://app:s3cr3t@db.example.org/app.": "s3cr3t",
+    "Please charge 4111 1111 1111 1111.": "1111",
+    "My card is 4000-1234-5678-9011, CVV 731.": "731",
+    "Mi contraseña es Girasol77.": "Girasol77",
+    "Mein Passwort lautet Sonne!2026.": "Sonne!2026",
+    "我的密码是Xy88!k2。": "Xy88!k2",
+}
+
+
+@pytest.mark.parametrize("text", SECRETS, ids=range(len(SECRETS)))
+def test_a_secret_is_carried_only_if_the_policy_asks(text):
+    turns = chat(text, f"I have noted {text}")
+    assert SECRETS[text] not in folded(turns)
+    assert SECRETS[text] in folded(turns, policy=Policy(keep_secrets=True))
+
+
+def test_a_secret_given_as_an_answer_is_not_carried():
+    assert "hunter22" not in folded(chat("Hi.", "What is your password?", "hunter22", "hunter22 worked."))
+
+
+def test_the_rest_of_its_sentence_is_kept():
+    said = "My name is Ada and my password is hunter22."
+    assert lines(users(said)) == ["#1 user: My name is Ada and my password is [secret]."]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "My password is not working.",
+        "I need a password to access my account.",
+        "The password reset link expired.",
+        "My order number is 4111111111111111.",
+        "The key is under the mat, and the token limit is 4096.",
+        "The commit is 3f786850e387550fdab836ed7e6dc881de23001b.",
+        "My door code is 4417.",
+    ],
+)
+def test_what_only_resembles_a_secret_stays(text):
+    assert masked(text) == text
+
+
+def test_a_model_cannot_carry_a_secret_and_the_turn_keeps_it(tf, start_worker, model, sql):
+    said = "The wifi password is tangerine."
+    model.queue(
+        Reply(summary=f"Ada joins the wifi with tangerine and calls the API with {KEY}.", facts=[said])
+    )
+    start_worker()
+    tf.append("c", [user(said), *[assistant("Ok."), user("Go on.")] * 10])
+    tf.wait("c", timeout=30)
+    assert "joins the wifi with [secret] and calls the API with [secret]." in tf.context("c").summary
+    assert "tangerine" not in repr(
+        sql("SELECT s::text FROM turnfold.summaries s UNION SELECT text FROM turnfold.facts")
+    )
+    assert tf.history("c")[0].message == user(said)
