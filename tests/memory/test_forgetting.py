@@ -65,11 +65,11 @@ def everything_shown(tf, query):
 
 
 def test_it_leaves_a_models_summary_and_recall_for_good_but_comes_back_with_a_rewind(tf, start_worker, model):
-    model.default = Reply(summary="The user has diabetes. They grow leeks.")
+    model.script = lambda _: Reply(summary="The user has diabetes. They grow leeks.")
     start_worker()
     add(tf, user("I am diabetic. I grow leeks."), assistant("Diabetes needs care."))
     assert "I am diabetic." in everything_shown(tf, "diabetic leeks")
-    model.default = Reply(summary="The user asked to forget being diabetic. They grow leeks.")
+    model.script = lambda _: Reply(summary="The user asked to forget being diabetic. They grow leeks.")
     add(tf, user("Please forget that I am diabetic."), assistant("Your diabetes is forgotten."))
     for _ in range(2):
         assert "iabet" not in everything_shown(tf, "diabetic leeks")
