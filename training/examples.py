@@ -19,10 +19,14 @@ HERE = Path(__file__).parent
 class Example(NamedTuple):
     source: str  # the file of its label
     text: str
-    features: set[str]
+    setting: list[str]  # what its turn shows
     kind: str
     worth: int
     flags: tuple[str, ...]
+
+    @property
+    def features(self) -> set[str]:
+        return sentence_features(self.text, plain_words(self.text)).union(self.setting)
 
 
 def written() -> Iterator[Example]:
@@ -65,5 +69,4 @@ def _example(source: str, label: str, text: str, setting: list[str]) -> Example:
     kind, worth, *flags = label.split()
     if kind not in KINDS or int(worth) not in WORTHS or not set(flags) <= set(FLAGS):
         raise SystemExit(f"{source} has the unknown label {label!r}.")
-    features = sentence_features(text, plain_words(text)).union(setting)
-    return Example(source, text, features, kind, int(worth), tuple(flags))
+    return Example(source, text, setting, kind, int(worth), tuple(flags))

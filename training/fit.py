@@ -2,7 +2,9 @@
 
 import argparse
 import gzip
+import random
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +15,45 @@ from sklearn.metrics import roc_auc_score
 from training.examples import Example, public, written
 from turnfold.memory import judge
 
-_STRENGTH = 12  # the inverse of the penalty on large weights
+_STRENGTH = 25  # the inverse of the penalty on large weights
 _FLAG_EMPHASIS = 3  # flags are rare
-_SMALLEST = 2  # steps; a feature whose weights all stay below this is left out
+_OTHER_LANGUAGE_EMPHASIS = 3  # they have few sentences
+_SLOPPY = 0.12  # the share of lasting sentences that lose their capitals and full stop
+_ENGLISH = {"advice", "companion", "friends", "orders", "plain", "service", "tasks", "work"}
+_ENGLISH |= {"longmemeval_personal", "longmemeval_tasks", "tau_bench"}
+_SMALLEST = 5  # steps; a feature whose weights all stay below this is left out
+
+
+def _varied(examples: list[Example]) -> Iterator[Example]:
+    """Keeps the judge from learning the habits of each file, such as its punctuation and length of turn."""
+    rng = random.Random(0)
+    settings = [example.setting for example in examples]
+    for example in examples:
+        if example.kind not in ("request", "foreign") or example.flags:
+            example = example._replace(setting=rng.choice(settings))
+        if example.worth >= 2 and rng.random() < _SLOPPY:
+            example = example._replace(text=example.text.lower().rstrip(".。") or example.text)
+        yield example
 
 
 def fit(examples: list[Example]) -> list[str]:
     """The lines of a file of weights."""
-    seen = Counter(feature for example in examples for feature in example.features)
+    examples = list(_varied(examples))
+    found = [example.features for example in examples]
+    seen = Counter(feature for features in found for feature in features)
+    emphases = [1 if example.source in _ENGLISH else _OTHER_LANGUAGE_EMPHASIS for example in examples]
     vectorizer = DictVectorizer()
     # A pair of words that stands in one sentence alone tells nothing about others.
     rows = vectorizer.fit_transform(
-        {f: judge.damping(len(e.features)) for f in e.features if seen[f] > 1 or " " not in f}
-        for e in examples
+        dict.fromkeys((f for f in features if seen[f] > 1 or " " not in f), judge.damping(len(features)))
+        for features in found
     )
     rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
 
     def learn(labels: list[int], emphasis: dict[int, int] | None = None) -> np.ndarray:
-        model = LogisticRegression(C=_STRENGTH, class_weight=emphasis, max_iter=400).fit(rows, labels)
+        model = LogisticRegression(C=_STRENGTH, class_weight=emphasis, max_iter=300).fit(
+            rows, labels, emphases
+        )
         return np.column_stack([model.coef_, model.intercept_])
 
     weights = np.vstack(
@@ -52,12 +75,10 @@ def measure(examples: list[Example]) -> None:
     """A language cannot be learned from the others, so of those only the last fifth is left out."""
     print(f"{'left out':24}{'sentences':>10}{'kind right':>12}{'AUC, worth 3+':>15}")
     sources = {source: [e for e in examples if e.source == source] for source in {e.source for e in examples}}
-    english = {"advice", "friends", "work", "service", "tasks", "tau_bench"}
-    english |= {source for source in sources if source.startswith("longmemeval")}
     ends = {
-        source: found[len(found) * 4 // 5 :] for source, found in sources.items() if source not in english
+        source: found[len(found) * 4 // 5 :] for source, found in sources.items() if source not in _ENGLISH
     }
-    for held in [*({source: sources[source]} for source in sorted(english)), dict(sorted(ends.items()))]:
+    for held in [*({source: sources[source]} for source in sorted(_ENGLISH)), dict(sorted(ends.items()))]:
         left_out = {id(example) for found in held.values() for example in found}
         weights = judge.parse_weights(fit([example for example in examples if id(example) not in left_out]))
         for source, found in held.items():

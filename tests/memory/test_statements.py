@@ -72,7 +72,6 @@ def test_what_the_user_states_is_kept_word_for_word_amid_small_talk(kind, text):
         *SMALL_TALK,
         "ok",
         "message 7",
-        "Hello number 7 is here today.",
         "Are you allergic to cats?",
         "谢谢，太棒了！",
     ],

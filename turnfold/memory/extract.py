@@ -156,7 +156,9 @@ def _is_outdated(quote: Fact, later: Sequence[tuple[int, str | None, Subject]]) 
 
 
 def _judged(quote: Fact, statement: Statement) -> _Sentence:
-    appeal = (1 + statement.weight / 3) * (1 - 0.7 * statement.odds("chat") - 0.5 * statement.odds("foreign"))
+    appeal = (1 + (statement.weight / 3) ** 2) * (
+        1 - 0.7 * statement.odds("chat") - 0.5 * statement.odds("foreign")
+    )
     return _Sentence(quote, statement.terms, appeal * _for_its_form(quote.text, statement.words))
 
 

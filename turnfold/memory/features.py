@@ -37,13 +37,14 @@ def sentence_features(text: str, words: list[str]) -> set[str]:
     if ('"' in text or not text.isascii()) and (bare := _QUOTED.sub(" _quote_ ", text)) != text:
         # Someone else's words say nothing about the speaker.
         text, words = bare, plain_words(bare)
-    parts = list(map(_word_features, words))
+    # A colon stands before pasted text as often as before the user's own list.
+    parts = [_word_features(word) for word in words if word != ":"]
     tokens = [part[0] for part in parts]
     features.update(chain.from_iterable(parts), map("{} {}".format, ["^", *tokens], [*tokens, "$"]))
     features.update(f"{word.lower()} <capital>" for word in _BEFORE_CAPITAL.findall(text))
     features.add(f"^ {' '.join(tokens[:2])}")
     features.add(f"<{len(words).bit_length()} bits of words>")
-    features.add(f"<ends {text[-1] if text[-1] in '.?!:？！。：' else 'open'}>")
+    features.add(f"<ends {text[-1] if text[-1] in '.?!？！。' else 'open'}>")
     if is_exact(text):
         features.add("<code>" if CODE.search(text) else "<amount>" if AMOUNT.search(text) else "<exact>")
     return features

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
+from turnfold.memory.words import UNSPACED_RUN
+
 # The model's outputs, in this order. training/LABELS.md defines them.
 KINDS = (
     "name",
@@ -27,8 +29,11 @@ OUTPUTS = len(KINDS) + len(WORTHS) + len(FLAGS)
 
 # A line of the file is a feature, a tab, and a byte for each output: its weight is (byte - ZERO) * STEP.
 WEIGHTS_FILE = "weights.tsv.gz"
-ZERO, STEP = 128, 1 / 12
+ZERO, STEP = 128, 1 / 6
 BIAS = "<bias>"
+
+_USUAL_WORTHS = (4, 4, 4, 3, 2.6, 2.3, 2.3, 1, 0, 0, 0)  # of each kind
+_BLEND = 0.35
 
 Weights = dict[str, bytes]
 
@@ -41,7 +46,7 @@ class Verdict(NamedTuple):
 
 def damping(features: int) -> float:
     """Keeps a long sentence from being sure of itself only for its length."""
-    return float(max(features, 1) ** -0.3)
+    return float(max(features, 1) ** -0.5)
 
 
 def verdict(features: set[str], weights: Weights | None = None) -> Verdict:
@@ -57,7 +62,19 @@ def verdict(features: set[str], weights: Weights | None = None) -> Verdict:
     odds = {kind: value / total for kind, value in zip(KINDS, kinds, strict=True)}
     odds.update(zip(FLAGS, [value / (1 + value) for value in flags], strict=True))
     worth = sum(map(float.__mul__, worths, WORTHS)) / sum(worths)
+    # The two heads err differently, so a blend is steadier than either.
+    worth += _BLEND * (sum(map(float.__mul__, kinds, _USUAL_WORTHS)) / total - worth)
     return Verdict(KINDS[kinds.index(max(kinds))], odds, worth)
+
+
+def knows_any(words: Iterable[str]) -> bool:
+    """False of a sentence in a language that the judge was not fitted on."""
+    weights = _shipped()
+    return any(
+        word[0] in weights if UNSPACED_RUN.match(word) else word in weights
+        for word in words
+        if word.isalpha()
+    )
 
 
 def parse_weights(lines: Iterable[str]) -> Weights:

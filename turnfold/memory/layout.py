@@ -21,7 +21,7 @@ _LINE = re.compile(
 )
 _MISSES = 4  # lines in a row that may fail to fit before the rest are given up
 _MOST_TOGETHER = 8
-_FIRM, _PER_FOLLOW_UP = 7, 1
+_FIRM = 7  # the weight of an exact value
 
 
 def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_text) -> str:
@@ -32,12 +32,14 @@ def render_facts(facts: Sequence[Fact], max_tokens: int, count: Counter = count_
 def ranked(facts: Sequence[Fact]) -> Iterator[int]:
     """Indexes, best first: by weight, then the oldest and the newest in turn. Replaced facts come last."""
 
-    idle = {fact.key for fact in facts if not fact.weight}
+    linked = [at for at, fact in enumerate(facts) if fact.follow_ups and fact.weight]
+    units = dict(zip(linked, with_follow_ups(facts, linked), strict=True))
 
     def rank(index: int) -> tuple[bool, float]:
         fact = facts[index]
         # Follow-ups that are no facts themselves take room, too.
-        cost = _PER_FOLLOW_UP * len(idle.intersection(fact.follow_ups)) if fact.weight < _FIRM else 0
+        idle = sum(not facts[at].weight for at in units.get(index, ()))
+        cost = 0 if fact.kind in ("name", "constraint") else idle * (0.5 if fact.weight >= _FIRM else 1)
         return fact.replaced_by is not None, cost - fact.weight
 
     order = sorted(

@@ -48,7 +48,9 @@ class Ledger:
                 if old in replaced:
                     self.put(replace(old, replaced_by=source.seq, follow_ups=()))
                     weight, kind = max(weight, old.weight, MINOR * bool(old.weight)), old.kind
-                elif old.seq == hint or self._may_change(new, source, old):
+                elif self._may_change(new, source, old) or (
+                    old.seq == hint and could_replace(new, self.subject(old))
+                ):
                     self.put(replace(old, follow_ups=(*old.follow_ups, key)[-_MOST_FOLLOW_UPS:]))
                 else:
                     continue

@@ -14,7 +14,7 @@ _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _QUESTION = re.compile(r"[^?？]+[?？]?")
 _TURNED = base_forms("facts", "turned")
 _TURNED_CHARACTERS = str.maketrans("你您", "我我", "吗呢？?¿")
-_YOURS = WordList("yours")
+_YOURS, _ASKS_FOR = WordList("yours"), WordList("asking_for")
 
 
 def may_be_an_answer(text: str) -> bool:
@@ -27,7 +27,9 @@ def last_question(reply: str) -> str:
     sentences = [tail[start:end] for start, end in spans(tail)][len(reply) > LONGEST :]
     asked = [sentence for sentence in sentences[-3:] if sentence[-1] in "?？"][-2:]
     asked = asked or [
-        each for each in sentences[-1:] if len(each) < 120 and _YOURS.is_in(each, plain_words(each))
+        each
+        for each in sentences[-1:]
+        if _YOURS.is_in(each, plain_words(each)) and _ASKS_FOR.is_in(each, plain_words(each))
     ]
     return " ".join(" ".join(asked).replace("]", ")").split())
 

@@ -5,6 +5,7 @@ A wrong replacement hides a true fact, so it needs the same subject. When unsure
 
 import re
 from functools import cached_property
+from itertools import takewhile
 
 from turnfold.memory.statements import LIKELY, MINOR, POSSIBLE, Statement
 from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_of
@@ -13,13 +14,14 @@ _CHANGING, _SLOTS, _ADDITIONS = WordList("changing"), WordList("slots"), WordLis
 _NEGATIONS, _CONJUNCTIONS = WordList("negations"), WordList("conjunctions")
 _FIRST_PERSON, _THIRD_PERSON = WordList("first_person"), WordList("third_person")
 _OWNERS, _DENYING = WordList("owners"), WordList("denying")
-_MOVED = re.compile(r"\b(?:i|we) (?:have |just |recently ){0,2}moved\b")
+_CORRECTING = WordList("correcting")
+_MOVED = re.compile(r"(?i)\b(?:i|we)(?:'ve)? (?:have |just |recently ){0,2}moved\b")
 _MOST_UNSAID = 2  # terms of the old subject that a correction may leave out, as "it" does
 _BRIEF = 5  # terms
 _OF_A_TASK = ("plan", "value", "request")
 _ALIKE = {"noun": "name", "amount": "number"}
 
-NEAR = 24  # turns within which a further place, time or number may belong to the same task
+NEAR = 16  # turns within which a further place, time or number may belong to the same task
 JUST_BEFORE = 4  # turns to which a correction may refer without naming its subject
 
 
@@ -29,25 +31,27 @@ class Subject:
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
         self.kind = statement.verdict.kind
-        self.corrects = statement.odds("change") > LIKELY
+        self.corrects = statement.odds("change") > LIKELY or (self.kind != "chat" and self.has(_CORRECTING))
 
     @cached_property
     def values(self) -> dict[str, set[str]]:
-        return self.statement.particulars.values
+        # An allergen is no value that another could take the place of.
+        return {} if self.kind == "health" else self.statement.particulars.values
 
     @cached_property
-    def _words(self) -> list[str]:
-        return _CHANGING.others_in(self.statement.particulars.rest)
+    def rest(self) -> list[str]:
+        rest = self.statement.said if self.kind == "health" else self.statement.particulars.rest
+        return _CHANGING.others_in(_MOVED.sub("I live", rest))
 
     @cached_property
     def terms(self) -> frozenset[str]:
-        return terms_of(self._words)
+        return terms_of(self.rest)
 
     @cached_property
     def head(self) -> tuple[str, str] | None:
         """Who or what the sentence is about, and its first term. None for "make it ..." and the like."""
         person = ""
-        for word in self._words:
+        for word in self.rest:
             if first := term(word):
                 return (person, first) if person else None
             if not person:
@@ -61,8 +65,8 @@ class Subject:
     def denied(self) -> frozenset[str]:
         """The terms that follow "not", "instead of" or "from"."""
         words = self.statement.words
-        after = (words[at + 1 : at + 4] for at, word in enumerate(words) if word in _DENYING.words)
-        return frozenset(next(filter(None, map(term, following)), "") for following in after) - {""}
+        after = (words[at + 1 : at + 5] for at, word in enumerate(words) if word in _DENYING.words)
+        return terms_of(word for following in after for word in takewhile(str.isalnum, following))
 
     def has(self, words: WordList) -> bool:
         return words.is_in(self.statement.said, self.statement.words)
@@ -73,7 +77,9 @@ class Subject:
 
     @property
     def may_change_something(self) -> bool:
-        return not self.statement.framed and (self.statement.odds("change") > POSSIBLE or bool(self.values))
+        return not self.statement.framed and (
+            self.corrects or self.statement.odds("change") > POSSIBLE or bool(self.values)
+        )
 
 
 def replaces(new: Subject, old: Subject) -> bool:
@@ -86,7 +92,9 @@ def replaces(new: Subject, old: Subject) -> bool:
     unsaid = len(old.terms - new.terms)
     if not new.corrects:
         is_same = not unsaid and (new.head == old.head) and new.statement.weight > 0
-        return is_same and (new.has(_SLOTS) or bool(_MOVED.search(" ".join(new.statement.words))))
+        return is_same and (
+            _SLOTS.is_in(new.statement.said, new.rest) or new.statement.odds("change") > POSSIBLE
+        )
     if old.kind in ("name", "health", "taste", "personal") and not new.terms:
         return False
     # A sentence that states two things is not replaced by a change to one of them.
@@ -104,8 +112,13 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     """Whether showing `old` without `new` could mislead."""
     if new.kind == old.kind == "name":
         return True
-    doubts = new.statement.odds("change") > POSSIBLE
-    if doubts and turns_apart <= JUST_BEFORE and old.kind in _OF_A_TASK:
+    doubts = (new.corrects or new.statement.odds("change") > POSSIBLE) and new.kind not in ("chat", "foreign")
+    if (
+        new.statement.odds("change") > LIKELY
+        and new.kind != "foreign"
+        and turns_apart <= JUST_BEFORE
+        and old.kind in _OF_A_TASK
+    ):
         return True
     shared = len(new.terms & old.terms)
     same_subject = shared > 0 and 2 * shared >= max(len(new.terms), len(old.terms))
@@ -116,7 +129,7 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     # Two codes are mostly those of two things.
     if not (differing if doubts else differing - {"code"}):
         return False
-    if old.kind not in _OF_A_TASK and old.statement.weight > MINOR + 1:
+    if len(old.terms) > 2 * _BRIEF or (old.kind not in _OF_A_TASK and old.statement.weight > MINOR + 1):
         return same_subject and new.kind == old.kind
     if doubts and (shared or not new.terms):
         return True
@@ -124,7 +137,7 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     is_brief = (
         len(new.terms) <= _BRIEF or 2 * shared >= len(new.terms) or (doubts and len(new.terms) <= 2 * _BRIEF)
     )
-    is_for_task = doubts or new.kind in _OF_A_TASK or len(new.terms) <= 2
+    is_for_task = doubts or new.kind in _OF_A_TASK or (len(new.terms) <= 2 and new.kind != "foreign")
     in_one_task = turns_apart <= NEAR and same_day and is_brief and is_for_task
     return in_one_task or (same_subject and new.statement.weight > 0)
 

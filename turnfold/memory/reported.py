@@ -23,7 +23,7 @@ _TO_DIGIT = re.compile(r"[$€£¥#]?[A-Za-z_-]{0,24}$")
 _LABEL = re.compile(
     rf"""(?:(?<=\bour\ )|(?<=your\ )|(?<=the\ )|(?=\w+_)|(?=(?:{_LABELS}))|(?=[a-z]+(?-i:[A-Z])))
     (?<![A-Za-z_])
-    (?P<label>(?:[a-z]{{2,16}}[ _]?)??(?:(?:{_LABELS})(?:[ _]|\ de\ )?){{1,3}})\.?[*"']{{0,2}}
+    (?P<label>(?:[a-z]{{2,16}}[ _]?)??(?:(?:{_LABELS})(?:\ de\ |[ _])?){{1,3}})\.?[*"']{{0,2}}
     (?:\ ?(?:is|of|es|ist|lautet|[:：=是为]))?[\s*"'`]{{0,5}}$""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -47,10 +47,12 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
         labelled = [each for each in _labelled(source.text) if each[1] not in known]
         for label, value, before in labelled:
             is_sum = _SUMS.is_in(label, plain_words(label.replace("_", " ")))
+            if is_sum and source.role == "tool":
+                continue  # "refund: $900" could pass for an order
             if len(labelled) > _MOST_LISTED:
                 weight = 0.0
             elif source.role == "tool":
-                weight = 0 if is_sum else MINOR
+                weight = MINOR
             elif value.lstrip("$€£¥#").replace(",", "") in results:
                 weight = MINOR + 1 if is_sum else EXACT
             else:

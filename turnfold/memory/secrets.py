@@ -11,7 +11,13 @@ MASK = "[secret]"
 
 _MOST_KNOWN = 64
 _PHRASES = ("mot de passe", "seed phrase", "recovery phrase", "security code", "social security number")
-_NAMES = (*sorted(word_set("facts", "secrets")), *_PHRASES, "card pin", "bank pin", "atm pin")
+_NAMES = (
+    *sorted(word_set("facts", "secrets"), key=lambda name: (-len(name), name)),
+    *_PHRASES,
+    "card pin",
+    "bank pin",
+    "atm pin",
+)
 _KEY_NAMES = tuple(sorted(word_set("facts", "keys")))
 _NOT_SECRETS = COMMON | word_set("facts", "about_secrets")
 
@@ -83,11 +89,11 @@ def _named(text: str) -> Iterator[str]:
     for match in _AFTER_NAME.finditer(text):
         value = _bare(match["value"])
         is_word = value.replace("-", "").isalpha() and match["value"][0].isalpha()
-        if is_word and (not match["link"] or value.lower() in _NOT_SECRETS):
-            continue
         rest = _REST_OF_PHRASE.match(text, match.end()) if is_word and value == match["value"] else None
-        if rest and "phrase" in match["name"].lower():
+        if rest and match["link"] and "phrase" in match["name"].lower() and value.lower() not in COMMON:
             yield value + rest[0]
+        elif is_word and (not match["link"] or value.lower() in _NOT_SECRETS):
+            continue
         elif not (rest and match["link"].strip() in ("to", "a")):  # "a password to access my account"
             yield value
     values = (_bare(match["value"]) for match in _BEFORE_NAME.finditer(text))

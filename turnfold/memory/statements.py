@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from turnfold.memory.features import sentence_features, turn_features
-from turnfold.memory.judge import Verdict, verdict
+from turnfold.memory.judge import Verdict, knows_any, verdict
 from turnfold.memory.questions import SHORT_ANSWER, as_statements
 from turnfold.memory.quotes import GAP, Quote, own_words, quotes
 from turnfold.memory.values import CODE, Particulars, is_exact, particulars
-from turnfold.memory.words import WordList, plain_words, terms_of
+from turnfold.memory.words import COMMON, WordList, plain_words, terms_of
 from turnfold.text.sentences import LONGEST
 
 # Weights run from 1 to 9: a sentence of worth w has 1 + 2w.
@@ -33,6 +33,7 @@ _ANSWERED = ("name", "health", "taste", "personal", "value")
 _YES_OR_NO, _POINTERS, _RETRACTIONS, _LABELS = map(
     WordList, ("yes_or_no", "pointers", "retractions", "labels")
 )
+_SUPPOSING = WordList("supposing")
 _OWN = WordList("first_person", "owners")
 
 
@@ -84,7 +85,7 @@ def judge(text: str, setting: Sequence[str] = ("<alone>",)) -> Statement:
 
 
 def _weigh(text: str, words: list[str], found: Verdict) -> float:
-    weight = 1 + 2 * found.worth
+    weight = 1 + 2 * found.worth if knows_any(words) else 0
     if found.odds["forget"] > LIKELY:
         return 0
     if found.odds["name"] > LIKELY:
@@ -92,10 +93,12 @@ def _weigh(text: str, words: list[str], found: Verdict) -> float:
     if found.odds["health"] > LIKELY:
         return max(weight, HEALTH)
     if found.kind != "foreign" and is_exact(text):
-        if found.kind == "value" or _names_a_code(text, words):
+        if (found.kind == "value" and weight > MINOR) or _names_a_code(text, words):
             return max(weight, EXACT)
         if found.kind != "request" or _OWN.is_in(text, words):
             return max(weight, MINOR)
+    if COMMON.issuperset(words):
+        return 0
     return weight if weight >= _LEAST_WEIGHT and found.odds["request"] < LIKELY else 0
 
 
@@ -184,9 +187,15 @@ def _frame_in(quote: Quote, statement: Statement) -> str:
     head = quote.lead
     if not head and (colon := _COLON.search(quote.text, 4, len(quote.text) - 2)):
         head = quote.text[: colon.end()].rstrip()
-    if head and judge(head, ["<first>"]).odds("frame") > LIKELY:
+    if head and _is_frame(judge(head)):
         return head
-    return statement.text if statement.odds("frame") > LIKELY else ""
+    return statement.text if _is_frame(statement) else ""
+
+
+def _is_frame(statement: Statement) -> bool:
+    if _SUPPOSING.is_in(statement.text[:4], statement.words[:2]) and statement.verdict.kind != "chat":
+        return not _OWN.opens(statement.text, statement.words)
+    return statement.odds("frame") > LIKELY and not statement.weight
 
 
 def _framed(statement: Statement, frame: str) -> Statement:
@@ -213,9 +222,8 @@ def _with_previous(statement: Statement, found: list[Statement]) -> Statement:
     is_bare = (
         statement.is_exact and len(statement.words) <= 5 and not _OWN.is_in(statement.text, statement.words)
     )
-    if not _POINTERS.opens(statement.text, statement.words) and not (
-        is_bare and before.verdict.kind != "chat"
-    ):
+    leans = is_bare or _POINTERS.opens(statement.text, statement.words)
+    if not leans or before.odds("chat") > _SURELY:
         return statement
     if before.weight > statement.weight and not statement.is_protected:
         return replace(statement, text=text, weight=0)
