@@ -91,7 +91,7 @@ def measure(examples: list[Example]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m training.fit", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="the public conversations that LABELS.md names")
+    parser.add_argument("files", nargs="+", type=Path, help="the public conversations that README.md names")
     parser.add_argument("--measure", action="store_true", help="print held-out figures, and write nothing")
     arguments = parser.parse_args()
     examples = [*written(), *public(arguments.files)]

@@ -44,7 +44,8 @@ def users(*said):
 
 
 def lines(turns, claims=()):
-    return render_facts(facts_of(*turns, claims=claims), 400).split("\n")[2:]
+    shown = render_facts(facts_of(*turns, claims=claims), 400)
+    return [line for line in shown.split("\n") if line.startswith("#")]
 
 
 def folded(turns, **options):

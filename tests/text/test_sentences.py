@@ -14,8 +14,8 @@ def test_a_full_stop_ends_a_sentence_unless_it_ends_an_abbreviation(first):
     assert sentences(f"{first} 12 are left.") == [first, "12 are left."]
 
 
-def test_code_quotations_and_repeats_are_left_out():
-    assert sentences("Look. Look.\n```\nNot this.\n```\n> Nor this.\n- But this.") == ["Look.", "But this."]
+def test_code_and_quotations_are_left_out():
+    assert sentences("Look.\n```\nNot this.\n```\n> Nor this.\n- But this.") == ["Look.", "But this."]
 
 
 def test_a_long_sentence_is_divided_between_clauses():

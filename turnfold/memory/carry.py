@@ -11,7 +11,7 @@ from turnfold.memory.layout import SUMMARY_HEADING, ranked, with_follow_ups
 from turnfold.memory.ledger import Ledger
 from turnfold.memory.questions import last_question, may_be_an_answer
 from turnfold.memory.reading import Reading, read_turns
-from turnfold.memory.reported import reported_values
+from turnfold.memory.reported import holds_value, reported_values
 from turnfold.memory.rulings import Rulings, rule_on
 from turnfold.memory.secrets import masked
 from turnfold.memory.statements import EXACT, MINOR
@@ -106,8 +106,8 @@ def _add_reported(ledger: Ledger, reading: Reading, rulings: Rulings, claims: Se
     replies = {fact.key: fact for fact in rulings.replies}
     results = [source for source in reading.others if source.role != "call"]
     for source, text, value, weight in reported_values(results, "\n".join(known)):
-        weight = max(weight, (MINOR + 1) * (value in vouched))
-        if whole := next((fact for fact in replies.values() if value in fact.text), None):
+        weight = max(weight, (MINOR + 1) * holds_value(vouched, value))
+        if whole := next((fact for fact in replies.values() if holds_value(fact.text, value)), None):
             replies[whole.key] = replace(whole, weight=max(whole.weight, weight))
         elif weight:
             ledger.put(

@@ -20,7 +20,6 @@ from turnfold.memory.layout import (
 from turnfold.memory.replacement import Subject, may_change
 from turnfold.memory.sources import within
 from turnfold.memory.statements import LIKELY, Statement, judge, plain_quotes
-from turnfold.memory.values import is_exact
 from turnfold.memory.withdrawal import is_withdrawn
 from turnfold.memory.words import WordList, plain_words, terms_of
 from turnfold.steps.facts import Fact
@@ -34,6 +33,7 @@ _READ = 160_000  # characters of a summary that one call reads
 _READ_OF_REPLIES = 12  # characters for each token of the cap
 _LONGEST_CALL = 160
 _FIRM = 6  # the weight from which a fact that its own block has no room for comes first here
+_SMALL_TALK = 0.9  # the odds from which a sentence is not worth a line
 _MOST_LATER = 64  # statements that a sentence is checked against
 _ANSWER_FORM = WordList("answer_form")
 
@@ -128,7 +128,9 @@ def _is_quotable(statement: Statement) -> bool:
     is_order = statement.verdict.kind in ("request", "rule") and statement.text[-1] not in "?？"
     if is_order and _ANSWER_FORM.is_in(statement.text, statement.words):
         return False
-    return not statement.framed and statement.odds("forget") <= LIKELY
+    return (
+        not statement.framed and statement.odds("forget") <= LIKELY and statement.odds("chat") < _SMALL_TALK
+    )
 
 
 def _new(sentences: Iterator[_Sentence], taken: set[str], remembered: Remembered) -> list[_Sentence]:
@@ -157,7 +159,7 @@ def _is_outdated(quote: Fact, later: Sequence[tuple[int, str | None, Subject]]) 
 
 def _judged(quote: Fact, statement: Statement) -> _Sentence:
     appeal = (1 + (statement.weight / 3) ** 2) * (
-        1 - 0.7 * statement.odds("chat") - 0.5 * statement.odds("foreign")
+        1 - 0.9 * statement.odds("chat") - 0.5 * statement.odds("foreign")
     )
     return _Sentence(quote, statement.terms, appeal * _for_its_form(quote.text, statement.words))
 
@@ -165,7 +167,11 @@ def _judged(quote: Fact, statement: Statement) -> _Sentence:
 def _plain(quote: Fact) -> _Sentence:
     words = plain_words(quote.text)
     # A model's summary says more in a sentence than a turn does.
-    appeal = (2 if is_exact(quote.text) else 1) * (1 if quote.seq else 2) * (0.6 if "!" in quote.text else 1)
+    appeal = (
+        (2 if any(map(str.isdigit, quote.text)) else 1)
+        * (1 if quote.seq else 2)
+        * (0.6 if "!" in quote.text else 1)
+    )
     return _Sentence(quote, terms_of(words), appeal * _for_its_form(quote.text, words))
 
 

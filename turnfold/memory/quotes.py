@@ -83,10 +83,10 @@ def quotes(text: str) -> list[Quote]:
         whole = f"{lead} {clause_of}{sentence}".lstrip()
         if found and lead and found[-1].text == lead:
             found.pop()  # a lead-in says nothing without its items
-        found.append(Quote(whole, lead, quotation or mail, follows))
-        quotation = _still_open(quotation, sentence)
         if not mail and not follows and _MAIL.match(sentence):
             mail = _start_of(sentence)
+        found.append(Quote(whole, lead, quotation or mail, follows))
+        quotation = _still_open(quotation, sentence)
         last, last_end = sentence, end
     return list({quote.text: quote for quote in reversed(found)}.values())[::-1]
 

@@ -137,7 +137,11 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     is_brief = (
         len(new.terms) <= _BRIEF or 2 * shared >= len(new.terms) or (doubts and len(new.terms) <= 2 * _BRIEF)
     )
-    is_for_task = doubts or new.kind in _OF_A_TASK or (len(new.terms) <= 2 and new.kind != "foreign")
+    is_for_task = (
+        doubts
+        or new.kind in _OF_A_TASK
+        or (len(new.terms) <= 2 and not new.statement.weight and new.kind != "foreign")
+    )
     in_one_task = turns_apart <= NEAR and same_day and is_brief and is_for_task
     return in_one_task or (same_subject and new.statement.weight > 0)
 

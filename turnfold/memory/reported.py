@@ -14,19 +14,22 @@ _MOST_LISTED = 3  # in one passage; more are a list of options
 _MOST_READ = 64
 _LOOK_BACK = 64  # characters
 
-_LABELS = "|".join(
-    sorted(word_set("facts", "labels") | word_set("facts", "sums"), key=lambda w: (-len(w), w))
+_IDS, _AMOUNTS = (
+    "|".join(sorted(word_set("facts", name), key=lambda word: (-len(word), word)))
+    for name in ("labels", "sums")
 )
 # Searching for the value first is several times faster than trying each label at each word.
 _FROM_DIGIT = re.compile(r"\d(?:[\w-]|[.,](?=\d)){0,40}", re.ASCII)
 _TO_DIGIT = re.compile(r"[$€£¥#]?[A-Za-z_-]{0,24}$")
 _LABEL = re.compile(
-    rf"""(?:(?<=\bour\ )|(?<=your\ )|(?<=the\ )|(?=\w+_)|(?=(?:{_LABELS}))|(?=[a-z]+(?-i:[A-Z])))
-    (?<![A-Za-z_])
-    (?P<label>(?:[a-z]{{2,16}}[ _]?)??(?:(?:{_LABELS})(?:\ de\ |[ _])?){{1,3}})\.?[*"']{{0,2}}
+    rf"""(?<![A-Za-z_])(?P<label>
+        (?:(?:(?<=our\ )|(?<=the\ ))[a-z]{{2,16}}\ |[a-z]{{2,16}}(?:_|(?=(?-i:[A-Z]))))??
+        (?:(?:(?:{_IDS})(?:\ de\ |[ _])?){{1,3}}|(?:(?:{_AMOUNTS})[ _]?){{1,2}})
+    )\.?[*"']{{0,2}}
     (?:\ ?(?:is|of|es|ist|lautet|[:：=是为]))?[\s*"'`]{{0,5}}$""",
     re.VERBOSE | re.IGNORECASE,
 )
+_CLAUSE_END = re.compile(r"[.!?,;] |\n")
 _WORD_IN_VALUE = re.compile("[A-Za-z]{4,}")
 _YOURS, _DIRECTIVES, _SUMS = WordList("yours"), WordList("directives"), WordList("sums")
 _SUBJECTS = WordList("first_person", "yours", "articles", "pointers", "owners")
@@ -44,22 +47,27 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
     results = "\n".join(source.text for source in read if source.role == "tool")
     found: dict[str, Reported] = {}
     for source in read:
-        labelled = [each for each in _labelled(source.text) if each[1] not in known]
+        labelled = [each for each in _labelled(source.text) if not holds_value(known, each[1])]
         for label, value, before in labelled:
-            is_sum = _SUMS.is_in(label, plain_words(label.replace("_", " ")))
-            if is_sum and source.role == "tool":
+            is_sum = _SUMS.is_in(label, plain_words(label.replace("_", " "))[-1:])
+            if is_sum and (source.role == "tool" or may_be_an_order(_CLAUSE_END.split(before)[-1].strip())):
                 continue  # "refund: $900" could pass for an order
             if len(labelled) > _MOST_LISTED:
                 weight = 0.0
             elif source.role == "tool":
                 weight = MINOR
-            elif value.lstrip("$€£¥#").replace(",", "") in results:
+            elif holds_value(results, value.lstrip("$€£¥#").replace(",", "")):
                 weight = MINOR + 1 if is_sum else EXACT
             else:
                 weight = EXACT * (not is_sum and _YOURS.is_in(before, plain_words(before)))
             if value not in found or weight > found[value].weight:
                 found[value] = Reported(source, f"{label}: {value}", value, weight)
     return list(found.values())
+
+
+def holds_value(text: str, value: str) -> bool:
+    """False of "$45" in "$450"."""
+    return value in text and bool(re.search(rf"(?<![0-9]){re.escape(value)}(?![0-9])", text))
 
 
 def _labelled(text: str) -> Iterator[tuple[str, str, str]]:

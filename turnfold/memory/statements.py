@@ -28,7 +28,7 @@ _QUESTION_CLAUSE = re.compile(
     r"|，(?=[^，]{0,60}？)|, (?=¿)"
 )
 _COLON = re.compile(r": |：")
-_AGREED = ("health", "taste", "rule")
+_STANDING = ("health", "taste", "rule")
 _ANSWERED = ("name", "health", "taste", "personal", "value")
 _YES_OR_NO, _POINTERS, _RETRACTIONS, _LABELS = map(
     WordList, ("yes_or_no", "pointers", "retractions", "labels")
@@ -90,7 +90,7 @@ def _weigh(text: str, words: list[str], found: Verdict) -> float:
         return 0
     if found.odds["name"] > LIKELY:
         return NAME
-    if found.odds["health"] > LIKELY:
+    if found.kind == "health":
         return max(weight, HEALTH)
     if found.kind != "foreign" and is_exact(text):
         if (found.kind == "value" and weight > MINOR) or _names_a_code(text, words):
@@ -113,6 +113,8 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
     judged = list(map(_without_question, (quote.text for quote in quoted), settings))
     if question and quoted and (answer := _as_answer(question, judged)):
         judged[0] = answer
+    leads = {lead: judge(lead) for lead in {quote.lead for quote in quoted} if lead}
+    judged = [_under(leads.get(quote.lead), each) for quote, each in zip(quoted, judged, strict=True)]
     if len(judged) >= _LONG_TURN:
         judged = _among_pasted(judged)
     found: list[Statement] = []
@@ -120,7 +122,7 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
     for quote, statement in zip(quoted, judged, strict=True):
         if outer := quote.inside or frame:
             statement = _framed(statement, outer if not quote.text.startswith(outer) else "")
-        elif frame := _frame_in(quote, statement):
+        elif frame := _frame_in(quote, statement, leads):
             is_whole = frame == statement.text
             statement = replace(statement, weight=0, framed=True) if is_whole else _framed(statement, "")
         elif open_frame:
@@ -155,7 +157,7 @@ def _answer(question: str, answer: str) -> Statement:
     weight = best.weight
     if is_exact(answer):
         weight = max(weight, EXACT if CODE.search(answer) else MINOR)
-    elif best.text == answer or sum(map(best.odds, _AGREED if agrees else _ANSWERED)) < LIKELY:
+    elif best.text == answer or sum(map(best.odds, _STANDING if agrees else _ANSWERED)) < LIKELY:
         weight = 0  # agreeing to an offer, as in "Shall I book it?", is no fact about the user
     return Statement(
         f"[Asked: {question}] {answer}", answer, plain_words(question) + said, best.verdict, weight
@@ -171,6 +173,13 @@ def _without_question(text: str, setting: list[str]) -> Statement:
     return judge(text, setting)
 
 
+def _under(lead: Statement | None, item: Statement) -> Statement:
+    """Whatever stands under "I am allergic to:" is an allergy."""
+    if lead and lead.verdict.kind in _STANDING and lead.weight > item.weight:
+        return replace(item, verdict=lead.verdict, weight=lead.weight)
+    return item
+
+
 def _among_pasted(judged: list[Statement]) -> list[Statement]:
     pasted = sum(statement.odds("foreign") for statement in judged) / len(judged)
     if pasted < POSSIBLE:
@@ -182,12 +191,12 @@ def _among_pasted(judged: list[Statement]) -> list[Statement]:
     return [judged[0], *middle, judged[-1]]
 
 
-def _frame_in(quote: Quote, statement: Statement) -> str:
+def _frame_in(quote: Quote, statement: Statement, leads: dict[str, Statement]) -> str:
     """The words that announce someone else's text or a supposition, if the quote has any."""
     head = quote.lead
     if not head and (colon := _COLON.search(quote.text, 4, len(quote.text) - 2)):
         head = quote.text[: colon.end()].rstrip()
-    if head and _is_frame(judge(head)):
+    if head and _is_frame(leads.get(head) or judge(head)):
         return head
     return statement.text if _is_frame(statement) else ""
 
@@ -235,4 +244,4 @@ def _with_previous(statement: Statement, found: list[Statement]) -> Statement:
 def plain_quotes(text: str) -> Iterator[str]:
     """The quotes of a reply, which no judge reads."""
     for quote in quotes(text):
-        yield f"{quote.inside}{GAP}{quote.text}" if quote.inside else quote.text
+        yield f"{quote.inside}{GAP}{quote.text}" if quote.inside not in quote.text else quote.text

@@ -14,7 +14,10 @@ MOST_WITHDRAWALS = 256
 
 _SHARE = 0.6  # of a withdrawal's terms that a sentence must hold
 _MOST_TERMS = 12
-_WITH_A_MODEL = 0.1  # the odds of a request that suffice where a model agrees
+_WITH_SUPPORT = 0.1  # the odds that suffice where a model agrees, or the wording is plain
+_PLAIN_REQUEST = re.compile(
+    r"(?i)(?:please,? )?forget (?:that|my|what|about my|i)\b|olvida que|vergiss,? dass|请?忘[记掉]"
+)
 _FORGETTING = WordList("forgetting")
 _REQUEST_WORDS = WordList("forgetting", "about_memory")
 _VAGUE = WordList("about_memory", "days", "changing")
@@ -24,7 +27,9 @@ _CLAUSES = re.compile(r",? (?:and|but) (?=I\b|my )|; | y (?=soy|tengo|mi )| und 
 
 
 def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
-    is_likely = statement.odds("forget") > (_WITH_A_MODEL if model_agrees else LIKELY)
+    # What it names is often a fact in its own right, which makes the judge less sure.
+    is_plain = bool(_PLAIN_REQUEST.match(statement.said))
+    is_likely = statement.odds("forget") > (_WITH_SUPPORT if model_agrees or is_plain else LIKELY)
     return is_likely and not statement.framed and _FORGETTING.is_in(statement.said, statement.words)
 
 
