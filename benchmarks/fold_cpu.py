@@ -14,7 +14,7 @@ from tests.support.servers import Redis
 from turnfold import Turnfold
 from turnfold.stack import Worker
 
-_CONVERSATIONS, _ROUNDS, _SLOTS = 128, 9, 64
+_CONVERSATIONS, _ROUNDS, _SLOTS = 128, 6, 64
 
 
 def run(servers: Servers) -> dict[str, Any]:
