@@ -175,3 +175,20 @@ def test_an_old_value_is_never_shown_alone_at_any_cap(old, new):
         for cap in (40, 60, 300)
         if old in (text := folded(users(old, new), summary_tokens=cap, policy=NO_FACTS))
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "later"),
+    [
+        ("I'm allergic to peanuts.", "Actually I'm allergic to cashews, not just peanuts."),
+        ("I'm allergic to peanuts.", "Actually, my son is not allergic to peanuts."),
+        ("My budget is $500.", "My budget is not $800."),
+        ("My budget is $500.", "My budget was $300."),
+        ("My budget is $500.", "Is my budget $800?"),
+        ("I need a hotel in Rome. My budget is $500.", "Now the flights. My budget is $800."),
+    ],
+)
+def test_only_an_assertion_about_the_same_thing_replaces(old, later):
+    shown = lines(users(old, later))
+    assert shown[0].startswith("#1 user: ")
+    assert not any("replaced" in line for line in shown)

@@ -55,3 +55,10 @@ def test_a_value_that_the_user_gave_stays_the_users():
     assert lines(chat("My order is QX7-4418.", "Your order QX7-4418 has shipped.")) == [
         "#1 user: My order is QX7-4418."
     ]
+
+
+@pytest.mark.parametrize(
+    "reply", ["Your refund of $450 was denied.", "Please do not use your code QX7-4418, it is void."]
+)
+def test_a_value_that_does_not_hold_is_no_fact(reply):
+    assert not any("assistant" in line for line in lines(exchange('{"a": 450, "b": "QX7-4418"}', reply)))

@@ -1,10 +1,13 @@
 import pytest
 
-from tests.memory.talk import chat, folded, lines, users
+from tests.memory.talk import chat, folded, lines, texts, users
 from tests.support.chats import assistant, user
 from tests.support.model import Reply
 from turnfold import Policy
+from turnfold.memory.carry import Memory, awaiting_answer, remember
 from turnfold.memory.secrets import masked
+from turnfold.messages.turn import Turn
+from turnfold.steps.facts import notes_json
 
 KEY = "sk-" + "proj-4fT9aQ2mZx81LkPw7Rt5"
 SECRETS = {
@@ -52,6 +55,7 @@ def test_the_rest_of_its_sentence_is_kept():
         "The key is under the mat, and the token limit is 4096.",
         "The commit is 3f786850e387550fdab836ed7e6dc881de23001b.",
         "My door code is 4417.",
+        "Passwords: minimum twelve characters.",
     ],
 )
 def test_what_only_resembles_a_secret_stays(text):
@@ -71,3 +75,50 @@ def test_a_model_cannot_carry_a_secret_and_the_turn_keeps_it(tf, start_worker, m
         sql("SELECT s::text FROM turnfold.summaries s UNION SELECT text FROM turnfold.facts")
     )
     assert tf.history("c")[0].message == user(said)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("my pw is hunter22", "hunter22"),
+        ("The password's hunter22.", "hunter22"),
+        ("Password - hunter22", "hunter22"),
+        ("My password is, I think, hunter22.", "hunter22"),
+        ("The password is purple monkey dishwasher.", "dishwasher"),
+        ("I changed the password from hunter22 to Falcon9x.", "Falcon9x"),
+        ("The new password will be tangerine.", "tangerine"),
+        ("Set DB_PASS=s3cr3tval in the file.", "s3cr3tval"),
+        ("-----BEGIN " + "PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0B\n-----END", "MIIEvQ"),
+    ],
+)
+def test_a_secret_is_found_however_it_is_introduced(text, secret):
+    assert secret not in masked(text)
+    assert "[secret]" in masked(text)
+
+
+@pytest.mark.parametrize("answer", ["Sure, it's hunter22", "It is tangerine.", "tangerine"])
+def test_an_answer_may_wrap_its_secret_in_words(answer):
+    summary = folded(chat("Hi.", "What is your password?", answer, f"I read: {answer}"))
+    assert "hunter22" not in summary
+    assert "tangerine" not in summary
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [("When did you change your password?", "Yesterday."), ("What is your password?", "I forgot.")],
+)
+def test_an_ordinary_answer_about_a_password_is_no_secret(question, answer):
+    assert not remember(Memory(), chat("Hi.", question, answer)).reading.secrets
+
+
+def test_a_secret_is_known_when_a_later_fold_repeats_it():
+    memory = remember(Memory(), users("My password is Falcon9x22.")).memory
+    assert "Falcon" not in notes_json(memory.notes, memory.facts)
+    later = remember(memory, [Turn(9, user("Always log in with Falcon9x22 from now on."))])
+    assert texts(later.memory.facts) == ["Always log in with [secret] from now on."]
+
+
+def test_a_secret_is_known_when_its_question_ends_a_fold():
+    _, question, answer = chat("Hi.", "What is your password?", "Falcon9x22")
+    waiting = awaiting_answer(question, answer, keep_secrets=False)
+    assert "Falcon" not in repr(remember(Memory(waiting), [answer]).memory)

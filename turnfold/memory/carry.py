@@ -10,12 +10,15 @@ from turnfold.memory.forgetting import Forgetting
 from turnfold.memory.layout import SUMMARY_HEADING, ranked, with_follow_ups
 from turnfold.memory.ledger import Ledger
 from turnfold.memory.questions import last_question, may_be_an_answer
+from turnfold.memory.quotes import GAP
 from turnfold.memory.reading import Reading, read_turns
 from turnfold.memory.reported import holds_value, reported_values
 from turnfold.memory.rulings import Rulings, rule_on
-from turnfold.memory.secrets import masked
-from turnfold.memory.statements import EXACT, MINOR
-from turnfold.memory.withdrawal import MOST_WITHDRAWALS, without_withdrawn
+from turnfold.memory.secrets import asks_for_a_secret, masked, with_digests
+from turnfold.memory.sources import sources
+from turnfold.memory.statements import EXACT, LIKELY, MINOR, judge
+from turnfold.memory.withdrawal import EVERYTHING, MOST_WITHDRAWALS, holds, without_withdrawn
+from turnfold.memory.words import terms_in
 from turnfold.messages.checks import MAX_SEQ
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
@@ -53,14 +56,14 @@ def remember(
     known = [fact for fact in memory.facts if fact.kind != QUESTION or not turns]
     if not keep_secrets and (text := "\n".join(fact.text for fact in known)) != masked(text):
         known = [replace(fact, text=masked(fact.text)) for fact in known]  # stored under another policy
-    reading = read_turns(turns, question, notes.open_frame, keep_secrets=keep_secrets)
+    reading = read_turns(turns, question, notes, keep_secrets=keep_secrets)
     rulings = rule_on(claims, reading, known)
     model_judges = notes.model_judges or bool(rulings.lasting or rulings.replies)
     ledger = Ledger(known)
     _rule_on_known(ledger, rulings, model_begins=model_judges and not notes.model_judges)
     _add_reported(ledger, reading, rulings, claims)
     made = [each for each in notes.withdrawals if each.seq < first]
-    forgetting = Forgetting(ledger, made, notes.last_said, rulings.withdrawn)
+    forgetting = Forgetting(ledger, made, notes.last_said, rulings.withdrawn, reading.user_turns)
     _add_stated(ledger, reading, rulings, forgetting, model_judges=model_judges)
     for withdrawn in notes.withdrawals:
         if first <= withdrawn.seq <= last:
@@ -69,8 +72,9 @@ def remember(
     facts = tuple(sorted(ledger.facts.values(), key=lambda fact: fact.seq))
     before = {fact.key: fact.replaced_by for fact in known}
     last_said = forgetting.last_said(last + 1)
+    secrets = with_digests(notes.secrets, reading.secrets)
     return Remembered(
-        Memory(facts, Notes(withdrawals, last_said, reading.open_frame, model_judges)),
+        Memory(facts, Notes(withdrawals, last_said, reading.open_frame, model_judges, secrets)),
         tuple(fact for fact in facts if before.get(fact.key, 0) != fact.replaced_by),
         reading,
         tuple(each for each in withdrawals if each.seq + 1 >= first),
@@ -83,7 +87,15 @@ def without_private(summary: str, remembered: Remembered, *, keep_secrets: bool)
         summary = masked(summary, remembered.reading.secrets)
     if summary.startswith(SUMMARY_HEADING):
         return summary  # it has left those out itself, knowing each line's turn
-    return without_withdrawn(0, summary, remembered.withdrawn) or (summary and _ALL_WITHDRAWN)
+    withdrawn = [each for each in remembered.withdrawn if not _is_said_again(each, remembered.memory.facts)]
+    return without_withdrawn(0, summary, withdrawn) or (summary and _ALL_WITHDRAWN)
+
+
+def _is_said_again(withdrawn: Withdrawal, facts: Sequence[Fact]) -> bool:
+    return withdrawn.terms != EVERYTHING and any(
+        fact.seq > withdrawn.seq and fact.role == "user" and holds(withdrawn, fact.text, terms_in(fact.text))
+        for fact in facts
+    )
 
 
 def _rule_on_known(ledger: Ledger, rulings: Rulings, *, model_begins: bool) -> None:
@@ -96,8 +108,12 @@ def _rule_on_known(ledger: Ledger, rulings: Rulings, *, model_begins: bool) -> N
         ):
             if fact.role == "user":
                 ledger.put(replace(fact, weight=max(fact.weight, EXACT)))
-        elif is_dropped:
+        elif is_dropped and not _is_framed_health(fact):
             ledger.put(replace(fact, weight=0))  # it may still follow up another
+
+
+def _is_framed_health(fact: Fact) -> bool:
+    return GAP in fact.text and judge(fact.text.rpartition(GAP)[2]).odds("health") > LIKELY
 
 
 def _add_reported(ledger: Ledger, reading: Reading, rulings: Rulings, claims: Sequence[Claim]) -> None:
@@ -136,14 +152,17 @@ def awaiting_answer(turn: Turn, next_turn: Turn, *, keep_secrets: bool) -> tuple
     """The question that ends `turn`, if the next answers it with no more than "Yes" or a code."""
     if role_of(turn.message) != "assistant" or not may_be_an_answer(plain_text(next_turn.message)):
         return ()
-    reading = read_turns([turn, next_turn], "", "", keep_secrets=keep_secrets)
-    return tuple(
-        Fact(last_question(text), seq, speaker, date, QUESTION, None, role, answer.weight)
-        for _, answer in reading.stated[:1]
-        if answer.weight and answer.said != answer.text and not answer.framed
-        for seq, role, speaker, date, text in reading.others
-        if role == "assistant" and last_question(text) in answer.text
-    )[-1:]
+    replies = [source for source in sources([turn])[1] if source.role == "assistant"]
+    if not replies or not (question := last_question(replies[-1].text)):
+        return ()
+    if not keep_secrets and asks_for_a_secret(question):
+        weight = EXACT  # without it, the next fold could not tell that the answer is one
+    else:
+        reading = read_turns([turn, next_turn], "", Notes(), keep_secrets=keep_secrets)
+        answers = (each for _, each in reading.stated[:1] if question in each.text and not each.framed)
+        weight = next((each.weight for each in answers if each.said != each.text), 0)
+    seq, role, speaker, date, _ = replies[-1]
+    return (Fact(question, seq, speaker, date, QUESTION, None, role, weight),) if weight else ()
 
 
 def working_set(facts: Sequence[Fact], max_tokens: int) -> tuple[Fact, ...]:

@@ -140,7 +140,7 @@ def _new(sentences: Iterator[_Sentence], taken: set[str], remembered: Remembered
         if (
             each.terms
             and text not in taken
-            and not is_withdrawn(each.quote.seq, each.terms, remembered.withdrawn)
+            and not is_withdrawn(each.quote.seq, text, each.terms, remembered.withdrawn)
         ):
             taken.add(text)
             found.append(each)

@@ -1,15 +1,16 @@
 """Follows a fold's statements, and carries out the requests to forget among them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from turnfold.memory import withdrawal
 from turnfold.memory.ledger import Ledger
+from turnfold.memory.requests import asks_to_forget, speaks_of_memory
 from turnfold.memory.statements import Statement
-from turnfold.memory.words import terms_in
 from turnfold.steps.facts import FactKey, Withdrawal
 
 _MOST_POINTED_AT = 3
 _MOST_NAMED = 8
+_FURTHEST_BACK = 3  # turns of the user's that "that" may reach, over "Thanks." and the like
 
 
 class Forgetting:
@@ -19,37 +20,43 @@ class Forgetting:
         made: list[Withdrawal],
         last_said: tuple[Withdrawal, ...],
         by_model: Collection[FactKey],
+        user_turns: Sequence[int],
     ) -> None:
         self.withdrawals = made
         self._ledger, self._by_model = ledger, by_model
-        self._earlier = last_said
-        self._said: list[tuple[int, Statement]] = []
+        self._earlier, self._user_turns = last_said, user_turns
+        self._said: dict[int, list[Statement]] = {}
 
     def hear(self, seq: int, statement: Statement) -> bool:
         """Returns whether it was a request to forget."""
-        if not withdrawal.asks_to_forget(statement, model_agrees=bool(self._by_model)):
-            self._said.append((seq, statement))
+        if not asks_to_forget(statement, model_agrees=bool(self._by_model)):
+            self._said.setdefault(seq, []).append(statement)
             return False
         request = withdrawal.asked_in(seq, statement)
-        is_sure = withdrawal.asks_to_forget(statement)
-        known = [(fact.seq, self._ledger.subject(fact).statement) for fact in self._ledger.facts.values()]
+        is_sure = asks_to_forget(statement)
         found = [request] if is_sure and request.terms else []
         if is_sure and not request.terms:
-            found += (each._replace(seq=seq) for each in self.last_said(seq))
-        named = {
-            (at, each.text): each
-            for at, each in known + self._said
-            if (is_sure and request.terms and withdrawal.names(request, each))
-            or ((at, each.text) in self._by_model and not each.is_protected)
-        }
-        for at, text in list(named)[-_MOST_NAMED:]:
-            about = [
-                part for part in withdrawal.clauses(text) if not terms_in(part).isdisjoint(request.terms)
-            ]
-            found.append(withdrawal.of_statement(seq, " ".join(about) or text, at))
+            meant = self.last_said(seq)
+            found += (each._replace(seq=seq) for each in meant[0 if speaks_of_memory(statement) else -1 :])
+        if request.terms != withdrawal.EVERYTHING:
+            found += self._named(request, is_sure=is_sure)
         for each in found:
             self.withdraw(each)
         return bool(found)
+
+    def _named(self, request: Withdrawal, *, is_sure: bool) -> list[Withdrawal]:
+        known = [(fact.seq, self._ledger.subject(fact).statement) for fact in self._ledger.facts.values()]
+        known += ((at, each) for at, said in self._said.items() for each in said)
+        named = {
+            (at, each.text): each
+            for at, each in known
+            if (is_sure and request.terms and withdrawal.names(request, each))
+            or ((at, each.text) in self._by_model and not each.is_protected)
+        }
+        return [
+            withdrawal.of_statement(request.seq, at, each, request.terms)
+            for (at, _), each in list(named.items())[-_MOST_NAMED:]
+        ]
 
     def withdraw(self, withdrawn: Withdrawal) -> None:
         if withdrawn.terms and withdrawn not in self.withdrawals:
@@ -57,17 +64,22 @@ class Forgetting:
             self._ledger.withdraw(withdrawn)
 
     def last_said(self, seq: int) -> tuple[Withdrawal, ...]:
-        """What "that" means in turn `seq`: what it has stated so far, or else the user's turn before."""
-        earlier = [at for at, _ in self._said[-64:] if at < seq]
-        for turn in (seq, *earlier[-1:]):
-            said = [each for at, each in self._said[-64:] if at == turn and each.terms]
-            said = [each for each in said if each.weight] or [
-                each
-                for each in said
-                if each.verdict.kind != "chat" and (turn < seq or each.verdict.kind != "request")
-            ]
-            if said:
-                return tuple(
-                    withdrawal.of_statement(seq, each.text, turn) for each in said[-_MOST_POINTED_AT:]
-                )
-        return () if earlier else self._earlier
+        """What "that" may mean in turn `seq`. The last is empty if the user then went on to a request."""
+        earlier = [at for at in self._user_turns if at < seq][-_FURTHEST_BACK:]
+        for turn in (seq, *reversed(earlier)):
+            if turn < seq and turn not in self._said:
+                return ()  # it held code or an image, or has been redacted
+            said = [each for each in self._said.get(turn, ()) if each.weight or each.verdict.kind != "chat"]
+            if turn == seq:
+                said = [each for each in said if each.weight or each.verdict.kind != "request"]
+            if said := [each for each in said if each.terms]:
+                return _pointed_at(seq, turn, said)
+        return self._earlier if len(earlier) < _FURTHEST_BACK else ()
+
+
+def _pointed_at(seq: int, turn: int, said: list[Statement]) -> tuple[Withdrawal, ...]:
+    facts = [each for each in said if each.weight]
+    meant = [each for each in facts if each.kind != "name" or each is facts[-1]] or said
+    found = [withdrawal.of_statement(seq, turn, each) for each in meant[-_MOST_POINTED_AT:]]
+    is_moved_on = said[-1] is not meant[-1] or (not facts and said[-1].verdict.kind == "request")
+    return (*found, *[Withdrawal(seq, ())] * is_moved_on)

@@ -100,14 +100,16 @@ class Ledger:
         return sorted(likely, key=lambda old: -len(self.subject(old).terms & new.terms))[:1]
 
     def withdraw(self, withdrawn: Withdrawal) -> None:
-        """Of "I'm Ada and I am diabetic", the clause that is not withdrawn stays."""
         for fact in list(self.facts.values()):
-            if fact.seq <= withdrawn.seq and withdrawal.holds(withdrawn, terms_in(fact.text)):
-                del self.facts[fact.key]
-                for clause in withdrawal.clauses(fact.text):
-                    rest = judge(clause) if clause and terms_in(clause).isdisjoint(withdrawn.terms) else None
-                    if rest and rest.is_protected and fact.role == "user":
-                        self.put(replace(fact, text=clause, kind=rest.kind, weight=rest.weight))
+            if fact.seq > withdrawn.seq or not withdrawal.holds(withdrawn, fact.text, terms_in(fact.text)):
+                continue
+            if withdrawn.spares_protected and self.subject(fact).statement.is_protected:
+                continue
+            del self.facts[fact.key]
+            if fact.role == "user" and (text := withdrawal.remainder(fact.text, withdrawn)):
+                rest = judge(text)
+                if rest.weight > MINOR or rest.is_protected:
+                    self.put(replace(fact, text=text, kind=rest.kind, weight=rest.weight))
 
 
 def _restates(one: Subject, other: Subject) -> bool:

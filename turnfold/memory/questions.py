@@ -10,6 +10,7 @@ from turnfold.text.sentences import LONGEST, spans
 SHORT_ANSWER = 8  # words
 
 _LONGEST_TURN = 240  # characters; a longer one speaks for itself
+_END = 2 * LONGEST  # characters of a reply in which its question may stand
 _SENTENCE_END = re.compile(r"[.!?]\s|\n")
 _QUESTION = re.compile(r"[^?？]+[?？]?")
 _TURNED = base_forms("facts", "turned")
@@ -23,9 +24,9 @@ def may_be_an_answer(text: str) -> bool:
 
 def last_question(reply: str) -> str:
     """What the end of a reply asks, or asks for, as "Please enter your code." does. Empty if nothing."""
-    tail = reply[-LONGEST:]
-    sentences = [tail[start:end] for start, end in spans(tail)][len(reply) > LONGEST :]
-    asked = [sentence for sentence in sentences[-3:] if sentence[-1] in "?？"][-2:]
+    tail = reply[-_END:]
+    sentences = [tail[start:end] for start, end in spans(tail)][len(reply) > _END :]
+    asked = [sentence for sentence in sentences if sentence[-1] in "?？"][-2:]
     asked = asked or [
         each
         for each in sentences[-1:]

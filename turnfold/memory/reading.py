@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from turnfold.memory.questions import last_question, may_be_an_answer
 from turnfold.memory.reuse import reused
-from turnfold.memory.secrets import MASK, masked, secrets_in
+from turnfold.memory.secrets import MASK, answered_with, masked, repeated_in, secrets_in
 from turnfold.memory.sources import Source, sources
 from turnfold.memory.statements import Statement, statements
 from turnfold.messages.turn import Turn
-
-_READ = 200_000  # characters that one call reads of the user, and again of all others
+from turnfold.steps.facts import Notes
 
 
 class Reading(NamedTuple):
@@ -19,21 +18,23 @@ class Reading(NamedTuple):
     others: list[Source]  # replies, tool calls and results
     secrets: frozenset[str]  # masked in both
     open_frame: str
+    user_turns: list[int]
 
 
-def read_turns(turns: Sequence[Turn], question: str, open_frame: str, *, keep_secrets: bool) -> Reading:
-    """`question` and `open_frame` are what the turns before these left open."""
-    own, others = sources(turns, _READ)
+def read_turns(turns: Sequence[Turn], question: str, notes: Notes, *, keep_secrets: bool) -> Reading:
+    """`question` and `notes` are what the turns before these left."""
+    own, others = sources(turns)
     size = sum(len(source.text) + 200 for source in (*own, *others)) // 20  # `statements` counts its own
-    key = (tuple(own), tuple(others), question, keep_secrets)
+    key = (tuple(own), tuple(others), question, notes.secrets, keep_secrets)
     own, others, questions, secrets = reused(
-        key, size, lambda: _prepared(own, others, question, keep_secrets)
+        key, size, lambda: _prepared(own, others, question, notes.secrets, keep_secrets)
     )
     stated: list[tuple[Source, Statement]] = []
+    open_frame = notes.open_frame
     for source, asked in zip(own, questions, strict=True):
         found, open_frame = _judged(source.text, asked, open_frame)
         stated += ((source, statement) for statement in found)
-    return Reading(stated, others, secrets, open_frame)
+    return Reading(stated, others, secrets, open_frame, sorted({source.seq for source in own}))
 
 
 def _judged(text: str, question: str, open_frame: str) -> tuple[list[Statement], str]:
@@ -54,15 +55,16 @@ def _without_its_secret(statement: Statement) -> Statement:
 
 
 def _prepared(
-    own: list[Source], others: list[Source], question: str, keep_secrets: bool
+    own: list[Source], others: list[Source], question: str, digests: Sequence[str], keep_secrets: bool
 ) -> tuple[list[Source], list[Source], list[str], frozenset[str]]:
     questions = list(_questions(own, others, question))
     if keep_secrets:
         return own, others, questions, frozenset()
-    answers = (f"{asked}] {source.text}" for source, asked in zip(own, questions, strict=True) if asked)
-    secrets = frozenset(
-        secrets_in("\n\n.\n\n".join([*(source.text for source in (*own, *others)), *answers]))
+    text = "\n\n.\n\n".join(source.text for source in (*own, *others))
+    answers = (
+        answered_with(asked, source.text) for source, asked in zip(own, questions, strict=True) if asked
     )
+    secrets = frozenset(secrets_in(text)).union(repeated_in(text, digests), *answers)
     if secrets:
         own, others = (
             [each._replace(text=masked(each.text, secrets)) for each in part] for part in (own, others)

@@ -5,16 +5,18 @@ A wrong replacement hides a true fact, so it needs the same subject. When unsure
 
 import re
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
+from turnfold.memory.people import people_among
 from turnfold.memory.statements import LIKELY, MINOR, POSSIBLE, Statement
-from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_of
+from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_in, terms_of
 
 _CHANGING, _SLOTS, _ADDITIONS = WordList("changing"), WordList("slots"), WordList("additions")
 _NEGATIONS, _CONJUNCTIONS = WordList("negations"), WordList("conjunctions")
 _FIRST_PERSON, _THIRD_PERSON = WordList("first_person"), WordList("third_person")
 _OWNERS, _DENYING = WordList("owners"), WordList("denying")
-_CORRECTING = WordList("correcting")
+_CORRECTING, _ONLY, _PAST = WordList("correcting"), WordList("only"), WordList("past")
+_POLITE, _MOVING = WordList("polite"), WordList("moving")
 _MOVED = re.compile(r"(?i)\b(?:i|we)(?:'ve)? (?:have |just |recently ){0,2}moved\b")
 _MOST_UNSAID = 2  # terms of the old subject that a correction may leave out, as "it" does
 _BRIEF = 5  # terms
@@ -66,7 +68,8 @@ class Subject:
         """The terms that follow "not", "instead of" or "from"."""
         words = self.statement.words
         after = (words[at + 1 : at + 5] for at, word in enumerate(words) if word in _DENYING.words)
-        return terms_of(word for following in after for word in takewhile(str.isalnum, following))
+        denials = (following for following in after if _ONLY.words.isdisjoint(following[:1]))
+        return terms_of(word for following in denials for word in takewhile(str.isalnum, following))
 
     def has(self, words: WordList) -> bool:
         return words.is_in(self.statement.said, self.statement.words)
@@ -85,9 +88,13 @@ class Subject:
 def replaces(new: Subject, old: Subject) -> bool:
     if new.has(_ADDITIONS) or old.statement.framed or not _same_owner(new, old):
         return False
+    if not _asserts(new, old):
+        return False
     if new.corrects and (_reverses(new, old) or _swaps_a_term(new, old)):
         return True
     if not new.terms <= old.terms or not _swaps_values(new, old):
+        return False
+    if new.is_negated != old.is_negated and not _denies_the_old_value(new, old):
         return False
     unsaid = len(old.terms - new.terms)
     if not new.corrects:
@@ -102,10 +109,27 @@ def replaces(new: Subject, old: Subject) -> bool:
     return not unsaid or (unsaid <= _MOST_UNSAID and is_spaced and not old.has(_CONJUNCTIONS))
 
 
+def _asserts(new: Subject, old: Subject) -> bool:
+    """False of "Is my budget $800?", of "My budget was $300" and of "not just peanuts"."""
+    text, words = new.statement.said, new.statement.words
+    if text[-1] in "?？" and not (new.corrects and _POLITE.is_in(text[:6], words[:3])):
+        return False
+    if any(word in _NEGATIONS.words and after in _ONLY.words for word, after in pairwise(words)):
+        return False
+    return not new.has(_PAST) or old.has(_PAST) or new.has(_MOVING)
+
+
+def _denies_the_old_value(new: Subject, old: Subject) -> bool:
+    """True of "Bergen, not Oslo" and "No, Bergen", and false of "My budget is not $800"."""
+    given = terms_in(" ".join(value for sort, each in new.values.items() for value in each))
+    before = terms_in(" ".join(value for each in old.values.values() for value in each))
+    return new.corrects and not old.is_negated and not given - before <= new.denied
+
+
 def could_replace(new: Subject, old: Subject) -> bool:
     """Enough evidence where a model says so too."""
     related = new.corrects or not new.terms.isdisjoint(old.terms)
-    return related and not new.has(_ADDITIONS) and _same_owner(new, old)
+    return related and not new.has(_ADDITIONS) and _same_owner(new, old) and _asserts(new, old)
 
 
 def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) -> bool:
@@ -155,6 +179,8 @@ def _by_likeness(values: dict[str, set[str]]) -> dict[str, set[str]]:
 
 def _same_owner(new: Subject, old: Subject) -> bool:
     """False of "I live in ..." against "my sister lives in ..."."""
+    if new.head and people_among(new.terms) != people_among(old.terms) and new.head[0] == "own":
+        return False
     if new.head is None or not new.head[1]:
         return new.head is None or new.head == old.head
     if old.head is None:

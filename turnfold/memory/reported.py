@@ -32,6 +32,7 @@ _LABEL = re.compile(
 _CLAUSE_END = re.compile(r"[.!?,;] |\n")
 _WORD_IN_VALUE = re.compile("[A-Za-z]{4,}")
 _YOURS, _DIRECTIVES, _SUMS = WordList("yours"), WordList("directives"), WordList("sums")
+_FAILING = WordList("negations", "failing")
 _SUBJECTS = WordList("first_person", "yours", "articles", "pointers", "owners")
 
 
@@ -48,7 +49,10 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
     found: dict[str, Reported] = {}
     for source in read:
         labelled = [each for each in _labelled(source.text) if not holds_value(known, each[1])]
-        for label, value, before in labelled:
+        for label, value, before, after in labelled:
+            clause = f"{_CLAUSE_END.split(before)[-1].replace(label, '')} {_CLAUSE_END.split(after, 1)[0]}"
+            if _FAILING.is_in(clause, plain_words(clause)):
+                continue  # a label cannot say that its value does not hold
             is_sum = _SUMS.is_in(label, plain_words(label.replace("_", " "))[-1:])
             if is_sum and (source.role == "tool" or may_be_an_order(_CLAUSE_END.split(before)[-1].strip())):
                 continue  # "refund: $900" could pass for an order
@@ -70,7 +74,7 @@ def holds_value(text: str, value: str) -> bool:
     return value in text and bool(re.search(rf"(?<![0-9]){re.escape(value)}(?![0-9])", text))
 
 
-def _labelled(text: str) -> Iterator[tuple[str, str, str]]:
+def _labelled(text: str) -> Iterator[tuple[str, str, str, str]]:
     for _, digits in zip(range(_MOST_READ), _FROM_DIGIT.finditer(text), strict=False):
         start = digits.start()
         if not (len(digits[0]) > 2 or text[start - 1 : start].strip()):
@@ -84,7 +88,7 @@ def _labelled(text: str) -> Iterator[tuple[str, str, str]]:
         )
         label = is_value and len(_WORD_IN_VALUE.findall(value)) <= 2 and _LABEL.search(before)
         if label and (name := label["label"].strip(" _")).lower() not in COMMON:
-            yield name, value, before
+            yield name, value, before, text[digits.end() : digits.end() + _LOOK_BACK]
 
 
 def may_be_an_order(sentence: str) -> bool:

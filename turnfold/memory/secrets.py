@@ -1,15 +1,18 @@
 """Finds passwords, keys and card numbers, so that facts and summaries can leave them out."""
 
+import hashlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-from turnfold.memory.words import COMMON
+from turnfold.memory.words import COMMON, terms_in
 from turnfold.text.lists import word_set
 from turnfold.text.scripts import CHINESE_JAPANESE
 
 MASK = "[secret]"
 
 _MOST_KNOWN = 64
+_MOST_DIGESTS = 16
+_NEARBY = 100  # characters after a secret's name in which its value may stand
 _PHRASES = ("mot de passe", "seed phrase", "recovery phrase", "security code", "social security number")
 _NAMES = (
     *sorted(word_set("facts", "secrets"), key=lambda name: (-len(name), name)),
@@ -20,20 +23,29 @@ _NAMES = (
 )
 _KEY_NAMES = tuple(sorted(word_set("facts", "keys")))
 _NOT_SECRETS = COMMON | word_set("facts", "about_secrets")
+_NOT_SECRET_TERMS = terms_in(" ".join(_NOT_SECRETS | word_set("facts", "yes_or_no")))
 
-_NAME = "|".join(map(re.escape, _NAMES))
-_LINK = r"""(?:\ (?:is|was|to|es|a|ist|lautet|auf|est|é)(?:\ (?:now|still|ahora|jetzt))?:?\s
-    |["'*]{0,2}\ ?[:=：]|[?？.。:]\]|[是为は]|改成)"""
+_NAME = "|".join(
+    name if len(name) > 3 or not name.isascii() else rf"(?<![a-z]){name}(?![a-z])" for name in _NAMES
+)
+_ANY_NAME = re.compile(_NAME, re.IGNORECASE)
+_LINK = r"""(?:(?:'s|\ (?:is|was|will\ be|to|es|a|ist|lautet|auf|est|é|[-–—]))(?:\ (?:now|still|ahora|jetzt))?:?\s
+    |["'*]{0,2}\ ?[:=：]|[是为は]|改成)"""
 _VALUE = rf"""[\s*]{{0,4}}(?P<value>"[^"\n]{{3,120}}"|'[^'\n]{{3,120}}'|“[^”\n]{{3,120}}”|`[^`\n]{{3,120}}`
     |[^\s，。；！{CHINESE_JAPANESE}]{{3,200}})"""
 _OF = r"(?:\ (?:for|of|on|to|de|del|para|für|zum|vom)(?:\ [\w'@.-]{1,40}){1,4}?)?"
-_ASKED = r"(?:[^\[\]\n]{1,60}(?=[?？.。:]\]))?"
 _AFTER_NAME = re.compile(
-    rf"(?P<name>{_NAME})(?:s?{_OF}{_ASKED}(?P<link>{_LINK})|\ |(?<![a-z])){_VALUE}",
-    re.VERBOSE | re.IGNORECASE,
+    rf"(?P<name>{_NAME})(?:{_OF}(?P<link>{_LINK})|\ |(?<![a-z])){_VALUE}", re.VERBOSE | re.IGNORECASE
 )
-_AFTER_KEY = re.compile(
-    rf"(?:{'|'.join(_KEY_NAMES)}){_OF}{_ASKED}{_LINK}{_VALUE}", re.VERBOSE | re.IGNORECASE
+_AFTER_KEY = re.compile(rf"(?:{'|'.join(_KEY_NAMES)}){_OF}{_LINK}{_VALUE}", re.VERBOSE | re.IGNORECASE)
+_SETTING = re.compile(r"""_(?:PASS|PWD|SECRET|TOKEN|KEY) ?= ?["']?([^\s"'$<{][^\s"']{3,200})""")
+_PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([\w+/=\s\\]{16,8000})")
+_TOKEN = re.compile(r"[!-~]{4,200}")
+# Letters mixed with digits or signs, unlike a code, an address, a measure or a word with a hyphen.
+_MADE_UP = re.compile(r"(?!.*(?:@.*\.|/|^\d+-?[a-z]+$))(?=.*[a-z])(?=.*(?:\d|\w[!#$%&*@^+]\w)).{6,64}")
+_SENTENCE_END = re.compile(r"[.!?] |[。！？\n]")
+_ASKING = re.compile(
+    r"(?i)\b(?:what|which|enter|provide|give|send|tell|type|share|cu[aá]l|wie|lautet)\b|什么|多少|输入|提供"
 )
 _BEFORE_NAME = re.compile(
     rf"(?<!\S)(?P<value>\S{{4,80}}) (?:is|as|es|ist|als) (?:my|the|our|mi|mein) (?:\w{{1,20}} )?(?:{_NAME})",
@@ -69,9 +81,43 @@ def masked(text: str, known: Collection[str] = ()) -> str:
     return text
 
 
+def asks_for_a_secret(question: str) -> bool:
+    return bool(_ANY_NAME.search(question))
+
+
+def answered_with(question: str, answer: str) -> Iterator[str]:
+    """The secrets in an answer, which only its question shows to be such."""
+    if not asks_for_a_secret(question):
+        return
+    yield from _made_up(answer)
+    # "What is your password?" asks for one, and "When did you change your password?" does not.
+    if _ASKING.search(question) and _ANY_NAME.search(question[-24:]):
+        words = [word for word in map(_bare, answer.split()) if terms_in(word) - _NOT_SECRET_TERMS]
+        yield from (word for word in words if len(words) == 1 and len(word) >= 3)
+
+
+def with_digests(digests: Sequence[str], secrets: Collection[str]) -> tuple[str, ...]:
+    """Plain words are left out, as they will come up again in their plain sense."""
+    new = sorted(_digest(secret) for secret in secrets if _MADE_UP.fullmatch(secret))
+    return tuple(dict.fromkeys([*digests, *new]))[-_MOST_DIGESTS:]
+
+
+def repeated_in(text: str, digests: Collection[str]) -> Iterator[str]:
+    return (value for value in (_made_up(text) if digests else ()) if _digest(value) in digests)
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode("utf-8", "replace")).hexdigest()[:6]  # too short to prove a guess
+
+
+def _made_up(text: str) -> set[str]:
+    values = {_bare(token.strip("(*")) for token in _TOKEN.findall(text) if not token.isalpha()}
+    return set(filter(_MADE_UP.fullmatch, values))
+
+
 def _candidates(text: str) -> Iterator[str]:
     lower = text.lower()
-    if any(name in lower for name in _NAMES):
+    if any(name in lower for name in _NAMES) and _ANY_NAME.search(text):
         yield from _named(text)
     if any(name in lower for name in _KEY_NAMES):
         values = (_bare(match["value"]) for match in _AFTER_KEY.finditer(text))
@@ -79,6 +125,10 @@ def _candidates(text: str) -> Iterator[str]:
     for run in _LONG_RUN.findall(text):
         if key := _KEY.search(run) or _RANDOM.fullmatch(run.rstrip(".")):
             yield key[0].rstrip(".")
+    if "=" in text:
+        yield from (_bare(match[1]) for match in _SETTING.finditer(text))
+    if "PRIVATE KEY" in text:
+        yield from (run for key in _PRIVATE_KEY.findall(text) for run in _LONG_RUN.findall(key))
     if "://" in text or "Bearer " in text:
         yield from (match[1] or match[2] for match in _IN_CONTEXT.finditer(text))
     if _FOUR_DIGITS.search(text):
@@ -94,8 +144,13 @@ def _named(text: str) -> Iterator[str]:
             yield value + rest[0]
         elif is_word and (not match["link"] or value.lower() in _NOT_SECRETS):
             continue
-        elif not (rest and match["link"].strip() in ("to", "a")):  # "a password to access my account"
-            yield value
+        elif not (rest and match["link"].strip() in ("to", "a", "-")):  # "a password to access my account"
+            is_phrase = rest and len(more := rest[0].lower().split()) <= 4 and _NOT_SECRETS.isdisjoint(more)
+            yield from (value, value + rest[0]) if rest and is_phrase else (value,)
+    for name in _ANY_NAME.finditer(text):
+        yield from _made_up(
+            _SENTENCE_END.split(text[name.end() : name.end() + _NEARBY], 1)[0].partition(" ")[2]
+        )
     values = (_bare(match["value"]) for match in _BEFORE_NAME.finditer(text))
     yield from (value for value in values if not value.isalpha())
 

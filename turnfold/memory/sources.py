@@ -6,6 +6,7 @@ from typing import NamedTuple
 from turnfold.messages.text import Passage, passages, speaker_name
 from turnfold.messages.turn import Turn
 
+_READ = 200_000  # characters that one call reads of the user, and again of all others
 _MOST_PASSAGES = 64  # of one turn
 
 
@@ -19,8 +20,8 @@ class Source(NamedTuple):
     text: str
 
 
-def sources(turns: Sequence[Turn], budget: int) -> tuple[list[Source], list[Source]]:
-    """What the user wrote, and what all others did, each within `budget` characters."""
+def sources(turns: Sequence[Turn]) -> tuple[list[Source], list[Source]]:
+    """What the user wrote, and what all others did."""
     own: list[Source] = []
     others: list[Source] = []
     for turn in turns:
@@ -32,7 +33,7 @@ def sources(turns: Sequence[Turn], budget: int) -> tuple[list[Source], list[Sour
             if role != "system":
                 speaker = role if "tool" in (name, role) else name
                 (own if role == "user" else others).append(Source(turn.seq, role, speaker, date, text))
-    return within(own, budget), within(others, budget)
+    return within(own, _READ), within(others, _READ)
 
 
 def within(found: list[Source], budget: int) -> list[Source]:

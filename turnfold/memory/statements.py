@@ -33,7 +33,11 @@ _ANSWERED = ("name", "health", "taste", "personal", "value")
 _YES_OR_NO, _POINTERS, _RETRACTIONS, _LABELS = map(
     WordList, ("yes_or_no", "pointers", "retractions", "labels")
 )
-_SUPPOSING = WordList("supposing")
+_SUPPOSING, _IDIOMS, _NEGATIONS = WordList("supposing"), WordList("idioms"), WordList("negations")
+_REWORKING, _SAYING, _TASK_SLOTS = WordList("reworking"), WordList("saying"), WordList("task_slots")
+_ANSWER_FORM, _ONLY, _FOR_GOOD = WordList("answer_form"), WordList("only"), WordList("standing")
+_ARTICLES = WordList("articles")
+_BACK = WordList("pointing_back")
 _OWN = WordList("first_person", "owners")
 
 
@@ -73,6 +77,9 @@ class Statement:
 
     def odds(self, label: str) -> float:
         return self.verdict.odds[label]
+
+    def has(self, words: WordList) -> bool:
+        return words.is_in(self.said, self.words)
 
 
 def judge(text: str, setting: Sequence[str] = ("<alone>",)) -> Statement:
@@ -117,6 +124,10 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
     judged = [_under(leads.get(quote.lead), each) for quote, each in zip(quoted, judged, strict=True)]
     if len(judged) >= _LONG_TURN:
         judged = _among_pasted(judged)
+    if len(judged) > 1:
+        judged = _for_one_answer(judged)
+        if _reworks_the_rest(judged[-1]):
+            judged[:-1] = (_framed(each, judged[-1].text) for each in judged[:-1])
     found: list[Statement] = []
     frame = ""
     for quote, statement in zip(quoted, judged, strict=True):
@@ -139,19 +150,27 @@ def _as_answer(question: str, turn: Sequence[Statement]) -> Statement | None:
     text, words = first.text, first.words
     if not words or len(words) > SHORT_ANSWER or text[-1] in "?？":
         return None
-    if _YES_OR_NO.opens(text, words):
-        is_bare = len(words) <= 2 or not first.weight or not _OWN.is_in(text, words)
+    if _agrees(text, words):
+        is_bare = len(words) <= 3 or not first.weight or not _OWN.is_in(text, words)
     elif first.is_exact:
         is_bare = len(first.terms) <= 4 and not _OWN.is_in(text, words) and not _LABELS.is_in(text, words)
     else:
         is_bare = len(words) <= 4 and len(turn) <= 2 and text[-1] not in "!！" and not _OWN.is_in(text, words)
-        is_bare = is_bare and first.odds("chat") + first.odds("rule") + first.odds("forget") < _SURELY
+        if first.odds("chat") + first.odds("rule") + first.odds("forget") >= _SURELY:
+            # A name alone reads like a greeting.
+            is_bare = is_bare and len(first.terms) == len(words) and _answer(question, text).kind == "name"
     return answer if is_bare and (answer := _answer(question, text)).weight else None
+
+
+def _agrees(text: str, words: list[str]) -> bool:
+    """True of "I am." and "I don't.", too."""
+    is_echo = 2 <= len(words) <= 3 and words[0] == "i" and COMMON.issuperset(words)
+    return is_echo or _YES_OR_NO.opens(text, words)
 
 
 def _answer(question: str, answer: str) -> Statement:
     said = plain_words(answer)
-    agrees = _YES_OR_NO.opens(answer, said)
+    agrees = _agrees(answer, said)
     stated = [judge(text) for text in as_statements(question, "" if agrees else answer)] or [judge(answer)]
     best = max(stated, key=lambda each: each.weight)
     weight = best.weight
@@ -191,6 +210,25 @@ def _among_pasted(judged: list[Statement]) -> list[Statement]:
     return [judged[0], *middle, judged[-1]]
 
 
+def _for_one_answer(judged: list[Statement]) -> list[Statement]:
+    """What follows "Reply with one word only." is about that reply too, unless it says otherwise."""
+    found, is_about_the_reply = [], False
+    for each in judged:
+        if is_about_the_reply and each.verdict.kind == "rule" and not each.has(_FOR_GOOD):
+            each = replace(each, weight=0, verdict=each.verdict._replace(kind="request"))
+        else:
+            is_about_the_reply = not each.weight and each.has(_ANSWER_FORM) and each.has(_ONLY)
+        found.append(each)
+    return found
+
+
+def _reworks_the_rest(last: Statement) -> bool:
+    """True of "How do I say that in French?" and "Translate the above."."""
+    if len(last.terms) > 4 or not last.has(_BACK) or ":" in last.text or not last.text.isprintable():
+        return False
+    return last.has(_REWORKING) or (last.has(_SAYING) and last.words[0] in ("how", "como", "wie"))
+
+
 def _frame_in(quote: Quote, statement: Statement, leads: dict[str, Statement]) -> str:
     """The words that announce someone else's text or a supposition, if the quote has any."""
     head = quote.lead
@@ -203,6 +241,8 @@ def _frame_in(quote: Quote, statement: Statement, leads: dict[str, Statement]) -
 
 def _is_frame(statement: Statement) -> bool:
     if _SUPPOSING.is_in(statement.text[:4], statement.words[:2]) and statement.verdict.kind != "chat":
+        if len(statement.terms) < 2 or _IDIOMS.is_in("", statement.words[:4]):
+            return statement.text.endswith((":", "："))
         return not _OWN.opens(statement.text, statement.words)
     return statement.odds("frame") > LIKELY and not statement.weight
 
@@ -226,19 +266,30 @@ def _with_previous(statement: Statement, found: list[Statement]) -> Statement:
     if len(statement.words) <= 4 and _RETRACTIONS.is_in(statement.text, statement.words):
         found.pop()
         return replace(before, text=text, weight=0, framed=True)
+    if before.weight and not statement.terms and statement.has(_NEGATIONS) and "do" in statement.words:
+        found.pop()  # "Actually, don't."
+        return replace(before, text=text)
     if not statement.weight or len(text) > LONGEST * 2 // 3:
         return statement
     is_bare = (
         statement.is_exact and len(statement.words) <= 5 and not _OWN.is_in(statement.text, statement.words)
     )
     leans = is_bare or _POINTERS.opens(statement.text, statement.words)
-    if not leans or before.odds("chat") > _SURELY:
+    # "My budget is $500." is the budget of the task that was just named.
+    is_of_the_task = len(statement.terms) <= 3 and statement.has(_TASK_SLOTS) and not before.is_protected
+    if not (is_of_the_task and before.terms) and (not leans or before.odds("chat") > _SURELY):
+        return statement
+    if is_of_the_task and before.odds("chat") > _SURELY and not _names_a_thing(before):
         return statement
     if before.weight > statement.weight and not statement.is_protected:
         return replace(statement, text=text, weight=0)
     found.pop()
     heavier = before if before.weight > statement.weight else statement
     return replace(heavier, text=text, said=text, words=before.words + statement.words)
+
+
+def _names_a_thing(statement: Statement) -> bool:
+    return statement.has(_ARTICLES)
 
 
 def plain_quotes(text: str) -> Iterator[str]:

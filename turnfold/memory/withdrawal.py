@@ -3,78 +3,106 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from turnfold.memory.statements import LIKELY, Statement
+from turnfold.memory.people import people_among, people_in
+from turnfold.memory.requests import VERBS_AND_FILLING, asks_for_everything
+from turnfold.memory.statements import Statement
 from turnfold.memory.values import CONTACTS
-from turnfold.memory.words import WordList, term, terms_in, terms_of
+from turnfold.memory.words import WordList, plain_words, term, terms_in, terms_of
 from turnfold.steps.facts import Withdrawal
 from turnfold.text.lists import base_forms
 from turnfold.text.sentences import split
 
 MOST_WITHDRAWALS = 256
+EVERYTHING = ("*",)  # in place of terms
 
-_SHARE = 0.6  # of a withdrawal's terms that a sentence must hold
+_SHARE, _LOOSE_SHARE = 0.6, 0.5  # of a withdrawal's terms that a sentence must hold
 _MOST_TERMS = 12
-_WITH_SUPPORT = 0.1  # the odds that suffice where a model agrees, or the wording is plain
-_PLAIN_REQUEST = re.compile(
-    r"(?i)(?:please,? )?forget (?:that|my|what|about my|i)\b|olvida que|vergiss,? dass|请?忘[记掉]"
-)
-_FORGETTING = WordList("forgetting")
-_REQUEST_WORDS = WordList("forgetting", "about_memory")
-_VAGUE = WordList("about_memory", "days", "changing")
+_VAGUE = WordList("memory", "everything", "about_memory", "days", "changing")
+_OWN = WordList("first_person", "owners", "selves")
 _SORTS = {term(word): sort for word, sort in base_forms("facts", "sorts").items()}
 _SORTS |= {term(sort): sort for sort in _SORTS.values()}
-_CLAUSES = re.compile(r",? (?:and|but) (?=I\b|my )|; | y (?=soy|tengo|mi )| und (?=ich|mein)|，")
-
-
-def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
-    # What it names is often a fact in its own right, which makes the judge less sure.
-    is_plain = bool(_PLAIN_REQUEST.match(statement.said))
-    is_likely = statement.odds("forget") > (_WITH_SUPPORT if model_agrees or is_plain else LIKELY)
-    return is_likely and not statement.framed and _FORGETTING.is_in(statement.said, statement.words)
+_CLAUSE_START = re.compile(r"(?<!,)(?=,? (?:and|but|y|pero|und|aber) |[,;] |，)")
+_LINK = re.compile(r"(?:[,;]? (?:and|but|y|pero|und|aber) |[,;] |，)?")
 
 
 def asked_in(seq: int, request: Statement) -> Withdrawal:
     """Its terms are empty if the request only points back, as "forget that" does."""
-    return Withdrawal(seq, _some(terms_of(_REQUEST_WORDS.others_in(request.said))))
+    terms = _some(terms_of(VERBS_AND_FILLING.others_in(request.said)))
+    return Withdrawal(seq, terms or (EVERYTHING if asks_for_everything(request) else ()))
 
 
-def of_statement(seq: int, text: str, stated_in: int) -> Withdrawal:
-    return Withdrawal(seq, _some(terms_of(_VAGUE.others_in(text))), stated_in)
+def of_statement(seq: int, stated_in: int, statement: Statement, about: Sequence[str] = ()) -> Withdrawal:
+    """Only its clauses that are `about` these terms, if it has any."""
+    clauses = _CLAUSE_START.split(statement.text)
+    text = "".join(clauses[at] for at in _withdrawn_among(clauses, about)) or statement.text
+    return Withdrawal(seq, _some(terms_of(_VAGUE.others_in(text))), stated_in, not statement.is_protected)
 
 
 def _some(terms: frozenset[str]) -> tuple[str, ...]:
     return tuple(sorted(terms, key=lambda each: (-len(each), each))[:_MOST_TERMS])
 
 
-def holds(withdrawal: Withdrawal, terms: frozenset[str], share: float = _SHARE) -> bool:
+def holds(withdrawal: Withdrawal, text: str, terms: frozenset[str], share: float = _SHARE) -> bool:
+    if withdrawal.terms == EVERYTHING:
+        return True
     shared = len(terms.intersection(withdrawal.terms))
-    return shared > 0 and shared >= share * len(withdrawal.terms)
+    if not shared or shared < share * len(withdrawal.terms):
+        return False
+    return not share or not people_among(frozenset(withdrawal.terms)).isdisjoint(people_in(text, terms))
 
 
 def names(request: Withdrawal, statement: Statement) -> bool:
     """Whether a request such as "forget my address" is about this statement."""
-    if holds(request, statement.terms, _SHARE if statement.is_protected else 0.5):
+    if holds(request, statement.text, statement.terms, _SHARE if statement.is_protected else _LOOSE_SHARE):
         return True
     sorts = {_SORTS[each] for each in request.terms if each in _SORTS}
     if 2 * sum(each in _SORTS for each in request.terms) < len(request.terms) or len(request.terms) > 2:
+        return False
+    if people_among(frozenset(request.terms)).isdisjoint(people_in(statement.text, statement.terms)):
         return False
     if statement.verdict.kind in sorts:
         return len(request.terms) == 1 or "name" not in sorts
     return any(CONTACTS[sort].search(statement.said) for sort in sorts & CONTACTS.keys())
 
 
-def clauses(text: str) -> list[str]:
-    return _CLAUSES.split(text)
+def _withdrawn_among(clauses: Sequence[str], terms: Sequence[str]) -> list[int]:
+    """Of "allergic to nuts and kiwi", the terms "allergic" and "kiwi" are about the second clause alone."""
+    counts = [(len(own.intersection(terms)), len(own)) for own in map(terms_in, clauses)]
+    last = max((at for at, (shared, _) in enumerate(counts) if shared), default=None)
+    return [
+        at
+        for at, (shared, size) in enumerate(counts)
+        if at == last or (shared and (2 * shared > size or shared >= _SHARE * len(terms)))
+    ]
 
 
-def is_withdrawn(seq: int, terms: frozenset[str], withdrawals: Iterable[Withdrawal]) -> bool:
+def remainder(text: str, withdrawal: Withdrawal) -> str:
+    """What a sentence says besides: "I'm Ada and I am diabetic" leaves "I'm Ada"."""
+    clauses = _CLAUSE_START.split(text)
+    gone = _withdrawn_among(clauses, withdrawal.terms)
+    kept = [clause for at, clause in enumerate(clauses) if at not in gone]
+    if not gone or not kept:
+        return ""
+    if gone[0]:
+        return "".join(kept)
+    first = _LINK.sub("", kept[0], count=1)
+    if _OWN.opens(first, plain_words(first)) or " " not in clauses[0]:
+        return "".join([first, *kept[1:]])
+    # The other clauses lean on this one's subject, and perhaps on its negation.
+    words = clauses[0].split(" ")
+    last = max(at for at, word in enumerate(words) if not at or terms_in(word) & set(withdrawal.terms))
+    return "".join([" ".join([*(word for word in words[:last] if word != "…"), "…"]), *kept])
+
+
+def is_withdrawn(seq: int, text: str, terms: frozenset[str], withdrawals: Iterable[Withdrawal]) -> bool:
     """`seq` is the sentence's turn, or 0 for a model's summary. What is said again later counts again."""
     for withdrawal in withdrawals:
         # Around the statement and the request, replies echo it in other words.
-        is_close = seq in (0, withdrawal.seq, withdrawal.seq + 1) or (
+        is_close = seq - withdrawal.seq in (0, 1) or (
             withdrawal.stated_in and seq - withdrawal.stated_in in (0, 1)
         )
-        if seq <= withdrawal.seq + 1 and holds(withdrawal, terms, 0 if is_close else _SHARE):
+        share = _LOOSE_SHARE if not seq else 0 if is_close else _SHARE
+        if seq <= withdrawal.seq + 1 and holds(withdrawal, text, terms, share):
             return True
     return False
 
@@ -84,10 +112,15 @@ def holds_withdrawn(seq: int, text: str, withdrawals: Sequence[Withdrawal]) -> b
 
 
 def without_withdrawn(seq: int, text: str, withdrawals: Sequence[Withdrawal]) -> str:
-    if not withdrawals or not is_withdrawn(seq, terms_in(text), withdrawals):
+    if not withdrawals:
+        return text
+    terms = terms_in(text)
+    if not (withdrawals := [each for each in withdrawals if holds(each, text, terms, 0)]):
         return text
     lines = [[line[start:end] for start, end in split(line, 0, len(line))] for line in text.split("\n")]
-    kept = [[each for each in line if not is_withdrawn(seq, terms_in(each), withdrawals)] for line in lines]
+    kept = [
+        [each for each in line if not is_withdrawn(seq, each, terms_in(each), withdrawals)] for line in lines
+    ]
     if kept == lines:
         return text
     return "\n".join(" ".join(line) for line in kept if line)

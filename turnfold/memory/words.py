@@ -73,7 +73,12 @@ class WordList:
     """Lists in data/facts.txt, as one. Chinese and Japanese entries are found inside a run of characters."""
 
     def __init__(self, *names: str) -> None:
-        entries = {normalize(word) for name in names for word in word_set("facts", name)}
+        entries = {
+            normalize(word)
+            for name in names
+            for entry in word_set("facts", name)
+            for word in entry.split("/")
+        }
         unspaced = sorted(filter(UNSPACED_RUN.match, entries), key=lambda word: (-len(word), word))
         self.words = frozenset(entries.difference(unspaced))
         self._unspaced = re.compile("|".join(unspaced) or "(?!)")
@@ -83,6 +88,10 @@ class WordList:
 
     def opens(self, text: str, words: list[str]) -> bool:
         return self.is_in(text[:1], words[:1])
+
+    def before(self, text: str) -> str:
+        """The text up to the first Chinese or Japanese entry."""
+        return self._unspaced.split(text, 1)[0]
 
     def others_in(self, text: str) -> list[str]:
         """The words of a text that are not in the list."""

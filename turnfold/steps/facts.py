@@ -45,6 +45,7 @@ class Withdrawal(NamedTuple):
     seq: int  # the turn that asked
     terms: tuple[str, ...]
     stated_in: int = 0  # a turn that stated it, if one is known
+    spares_protected: bool = False  # its terms are from a sentence that was not protected itself
 
 
 class Notes(NamedTuple):
@@ -54,6 +55,7 @@ class Notes(NamedTuple):
     last_said: tuple[Withdrawal, ...] = ()  # what "forget that" in the next turn would withdraw
     open_frame: str = ""  # such as "Let's play a game.", if the last user turn ended with it
     model_judges: bool = False
+    secrets: tuple[str, ...] = ()  # short digests of the newest, by which to know them when they are repeated
 
 
 # Release 1 refuses a stored fact with any other field, so follow-ups are stored with the notes.
@@ -86,7 +88,8 @@ def load_facts(facts: str, notes: str | None) -> tuple[Fact, ...]:
 def load_notes(notes: str | None) -> Notes:
     stored = json.loads(notes or "{}")
     withdrawals, last_said = (
-        tuple(Withdrawal(seq, tuple(terms), stated_in) for seq, terms, stated_in in stored.get(name, ()))
+        tuple(Withdrawal(seq, tuple(terms), *rest) for seq, terms, *rest in stored.get(name, ()))
         for name in ("withdrawals", "last_said")
     )
-    return Notes(withdrawals, last_said, stored.get("open_frame", ""), stored.get("model_judges", False))
+    frame, secrets = stored.get("open_frame", ""), tuple(stored.get("secrets", ()))
+    return Notes(withdrawals, last_said, frame, stored.get("model_judges", False), secrets)

@@ -1,0 +1,66 @@
+"""Recognizes a request to forget. Obeying a false one loses a fact, so the wording must bear the judge out."""
+
+import re
+
+from turnfold.memory.statements import LIKELY, Statement
+from turnfold.memory.words import WordList, plain_words
+
+_WITH_SUPPORT = 0.1  # the odds that suffice where a model agrees, or the wording is plain
+_PLAIN = re.compile(
+    r"(?i)(?:(?:please|(?:can|could|would) you),? ){0,2}forget (?:that|my|what|about my|i|everything)\b"
+    r"|olvida que|vergiss,? dass|请?忘[记掉]"
+)
+_CLAUSE_END = re.compile(r"(?i)[,;，]| (?:that|que|dass|because|but) (?=\w)")
+_FORGETTING, _ERASING, _KEEPING = WordList("forgetting"), WordList("erasing"), WordList("keeping")
+_AGAINST, _POLITE = WordList("negations", "stopping"), WordList("polite")
+_MEMORY, _PRIVATE = WordList("memory"), WordList("memory", "sorts")
+_EVERYTHING, _ME = WordList("everything"), WordList("memory", "about_me")
+VERBS_AND_FILLING = WordList(
+    "forgetting",
+    "erasing",
+    "keeping",
+    "stopping",
+    "polite",
+    "memory",
+    "everything",
+    "about_me",
+    "about_memory",
+)
+
+
+def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
+    text, words = statement.said, statement.words
+    if statement.framed or statement.odds("forget") <= _WITH_SUPPORT:
+        return False
+    # What it names is often a fact in its own right, which makes the judge less sure.
+    if not (statement.odds("forget") > LIKELY or model_agrees or _PLAIN.match(text)):
+        return False
+    if text[-1] in "?？" and not _POLITE.is_in(text[:6], words[:3]):
+        return False  # "Did you forget that I'm vegan?"
+    is_private = model_agrees or _PRIVATE.is_in(text, words)  # or it may be a file that is to go
+    asks = False
+    for clause in _CLAUSE_END.split(text):
+        own = plain_words(clause)
+        drops = _FORGETTING.is_in(clause, own) or _ERASING.is_in(clause, own)
+        if _AGAINST.is_in(_up_to_verb(clause), own):
+            if drops:
+                return False
+            asks |= _KEEPING.is_in(clause, own)
+        else:
+            asks |= _FORGETTING.is_in(clause, own) or (drops and is_private)
+    return asks
+
+
+def speaks_of_memory(request: Statement) -> bool:
+    """False of a bare "Forget that", which people also say to drop a task."""
+    return any(each.is_in(request.said, request.words) for each in (_MEMORY, _KEEPING))
+
+
+def asks_for_everything(request: Statement) -> bool:
+    """True of "Forget everything I told you", and false of "Forget everything above"."""
+    return all(each.is_in(request.said, request.words) for each in (_EVERYTHING, _ME))
+
+
+def _up_to_verb(clause: str) -> str:
+    """Chinese has no word that ends the request and begins what it is about."""
+    return _KEEPING.before(_ERASING.before(_FORGETTING.before(clause))).replace("能不能", "")
