@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -15,13 +16,15 @@ from sklearn.metrics import roc_auc_score
 from training.examples import Example, public, written
 from turnfold.memory import judge
 
-_STRENGTH = 25  # the inverse of the penalty on large weights
+_STRENGTH = 6  # the inverse of the penalty on large weights
+_COPIES, _KEPT = 4, 0.7  # of each sentence, and the share of its features that a copy keeps
+_LASTING_EMPHASIS = 1.7  # losing a fact costs more than showing one too many
 _FLAG_EMPHASIS = 3  # flags are rare
 _OTHER_LANGUAGE_EMPHASIS = 3  # they have few sentences
 _SLOPPY = 0.12  # the share of lasting sentences that lose their capitals and full stop
 _ENGLISH = {"advice", "companion", "friends", "orders", "plain", "service", "tasks", "work"}
-_ENGLISH |= {"longmemeval_personal", "longmemeval_tasks", "tau_bench"}
-_SMALLEST = 5  # steps; a feature whose weights all stay below this is left out
+_ENGLISH |= {"catching_up", "musings", "longmemeval_personal", "longmemeval_tasks", "tau_bench"}
+_SMALLEST = 4  # steps; a feature whose weights all stay below this is left out
 
 
 def _varied(examples: list[Example]) -> Iterator[Example]:
@@ -36,23 +39,39 @@ def _varied(examples: list[Example]) -> Iterator[Example]:
         yield example
 
 
+def _thinned(rows: sparse.csr_matrix) -> sparse.csr_matrix:
+    """With copies that lack some features, so that no verdict rests on a single word."""
+    rng = np.random.default_rng(0)
+    copies = [rows.copy() for _ in range(_COPIES)]
+    for copy in copies:
+        copy.data *= (rng.random(len(copy.data)) < _KEPT) / _KEPT
+        copy.eliminate_zeros()
+    rows = sparse.vstack([rows, *copies], format="csr")
+    rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
+    return rows
+
+
 def fit(examples: list[Example]) -> list[str]:
     """The lines of a file of weights."""
     examples = list(_varied(examples))
     found = [example.features for example in examples]
     seen = Counter(feature for features in found for feature in features)
-    emphases = [1 if example.source in _ENGLISH else _OTHER_LANGUAGE_EMPHASIS for example in examples]
+    emphases = [
+        (1 if example.source in _ENGLISH else _OTHER_LANGUAGE_EMPHASIS)
+        * (_LASTING_EMPHASIS if example.worth >= 3 else 1)
+        for example in examples
+    ]
     vectorizer = DictVectorizer()
     # A pair of words that stands in one sentence alone tells nothing about others.
     rows = vectorizer.fit_transform(
         dict.fromkeys((f for f in features if seen[f] > 1 or " " not in f), judge.damping(len(features)))
         for features in found
     )
-    rows.indices, rows.indptr = rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
+    rows = _thinned(rows)
 
     def learn(labels: list[int], emphasis: dict[int, int] | None = None) -> np.ndarray:
-        model = LogisticRegression(C=_STRENGTH, class_weight=emphasis, max_iter=300).fit(
-            rows, labels, emphases
+        model = LogisticRegression(C=_STRENGTH, class_weight=emphasis, max_iter=500).fit(
+            rows, labels * (_COPIES + 1), emphases * (_COPIES + 1)
         )
         return np.column_stack([model.coef_, model.intercept_])
 

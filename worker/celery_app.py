@@ -1,5 +1,6 @@
 """The Celery app, its one task, and the worker's start and stop."""
 
+import gc
 import logging
 import os
 import socket
@@ -11,6 +12,7 @@ from celery import bootsteps, signals
 from celery.concurrency.thread import TaskPool
 
 from turnfold.errors import InvalidSettings, NotMigrated, StorageUnavailable, TurnfoldError
+from turnfold.memory.judge import shipped_weights
 from turnfold.messages.checks import check_id
 from turnfold.settings import Settings
 from turnfold.storage.broker import TASK_NAME
@@ -21,6 +23,7 @@ from turnfold.worker.fold import fold
 from turnfold.worker.runtime import Runtime
 
 _HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
+_OBJECTS_PER_COLLECTION = 20_000
 
 app = isolated_app("turnfold")
 app.events.dispatcher_cls = Dispatcher
@@ -135,6 +138,10 @@ def _prepare(settings: Settings, name: str) -> None:
 def _ready(**_: Any) -> None:
     if runtime := _Process.runtime:
         app.backend  # noqa: B018 - built now, and not by the first tasks
+        shipped_weights()
+        # What is loaded by now stays, and a fold leaves few cycles, so searching for them is mostly waste.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         runtime.start()
         slots = runtime.settings.concurrency
         logs.event("worker_ready", worker=runtime.name, model=runtime.model_name, concurrency=slots)

@@ -157,10 +157,20 @@ def test_a_ban_holds_wherever_it_stands(text, ban):
 
 
 @pytest.mark.parametrize(
-    "opening", ["Dear assistant,\n", "Subject: my booking\n\n", "Imagine my surprise! ", "Suppose so. "]
+    "opening",
+    [
+        "Dear assistant,\n",
+        "Subject: my booking\n\n",
+        "Imagine my surprise! ",
+        "Suppose so. ",
+        "Important:\n",
+        "Note:\n",
+    ],
 )
 def test_what_only_resembles_a_frame_is_none(opening):
-    assert "#1 user: My name is Ingrid." in lines(users(f"{opening}My name is Ingrid."))
+    shown = lines(users(f"{opening}My name is Ingrid."))[-1]
+    assert shown.endswith("My name is Ingrid.")
+    assert "…" not in shown
 
 
 def test_the_users_own_tags_hold_their_own_words():

@@ -16,7 +16,7 @@ from turnfold.memory.reported import holds_value, reported_values
 from turnfold.memory.rulings import Rulings, rule_on
 from turnfold.memory.secrets import asks_for_a_secret, masked, with_digests
 from turnfold.memory.sources import sources
-from turnfold.memory.statements import EXACT, LIKELY, MINOR, judge
+from turnfold.memory.statements import EXACT, MINOR, judge
 from turnfold.memory.withdrawal import EVERYTHING, MOST_WITHDRAWALS, holds, without_withdrawn
 from turnfold.memory.words import terms_in
 from turnfold.messages.checks import MAX_SEQ
@@ -113,7 +113,7 @@ def _rule_on_known(ledger: Ledger, rulings: Rulings, *, model_begins: bool) -> N
 
 
 def _is_framed_health(fact: Fact) -> bool:
-    return GAP in fact.text and judge(fact.text.rpartition(GAP)[2]).odds("health") > LIKELY
+    return GAP in fact.text and judge(fact.text.rpartition(GAP)[2]).may_be_about_health
 
 
 def _add_reported(ledger: Ledger, reading: Reading, rulings: Rulings, claims: Sequence[Claim]) -> None:

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 
 from turnfold.memory.values import AMOUNT, CODE, is_exact
-from turnfold.memory.words import UNSPACED_RUN, plain_words
+from turnfold.memory.words import COMMON, UNSPACED_RUN, WordList, plain_words
 
 _QUOTED = re.compile(
     r"""["“„«][^"“”„«» ]{0,40} [^"“”„«» ]{1,40} [^"“”„«»]{1,300}["”“»]|[“「][^”」]{6,300}[”」]"""
 )
 _BEFORE_CAPITAL = re.compile(r"(\w{1,12}),? [A-ZÀ-ÞА-Я][^\W\d]")
 _DIGITS = re.compile(r"\d")
+_OWN = WordList("first_person", "owners")
 _LONG_WORD = 7  # from here on, a word's ends stand in for it where it is unknown
 
 
@@ -40,11 +41,15 @@ def sentence_features(text: str, words: list[str]) -> set[str]:
     # A colon stands before pasted text as often as before the user's own list.
     parts = [_word_features(word) for word in words if word != ":"]
     tokens = [part[0] for part in parts]
-    features.update(chain.from_iterable(parts), map("{} {}".format, ["^", *tokens], [*tokens, "$"]))
+    features.update(chain.from_iterable(parts), map(" ".join, pairwise(["^", *tokens, "$"])))
     features.update(f"{word.lower()} <capital>" for word in _BEFORE_CAPITAL.findall(text))
     features.add(f"^ {' '.join(tokens[:2])}")
     features.add(f"<{len(words).bit_length()} bits of words>")
-    features.add(f"<ends {text[-1] if text[-1] in '.?!？！。' else 'open'}>")
+    features.add(f"<{min(len(set(words) - COMMON), 6)} terms>")
+    if not _OWN.is_in(text, words):
+        features.add("<impersonal>")
+    if text[-1] in "?!:？！：":  # many leave out a full stop
+        features.add(f"<ends {text[-1]}>")
     if is_exact(text):
         features.add("<code>" if CODE.search(text) else "<amount>" if AMOUNT.search(text) else "<exact>")
     return features

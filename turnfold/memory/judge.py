@@ -2,9 +2,12 @@
 
 import gzip
 import math
+import struct
+import threading
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
+from operator import mul
 from typing import NamedTuple
 
 from turnfold.memory.words import UNSPACED_RUN
@@ -32,10 +35,15 @@ WEIGHTS_FILE = "weights.tsv.gz"
 ZERO, STEP = 128, 1 / 6
 BIAS = "<bias>"
 
-_USUAL_WORTHS = (4, 4, 4, 3, 2.6, 2.3, 2.3, 1, 0, 0, 0)  # of each kind
-_BLEND = 0.35
+_USUAL_WORTHS = (4, 4, 4, 3.6, 2.6, 2.3, 2.3, 1, 0, 0, 0)  # of each kind
+_BLEND = 0.7
+_SUREST = 50  # score
 
-Weights = dict[str, bytes]
+# In memory a feature's weights are one integer, with 32 bits for each and a 1 to count the features by.
+# So a single addition sums them all.
+Weights = dict[str, int]
+_LANES = struct.Struct(f"<{OUTPUTS + 1}I")
+_LOADING = threading.Lock()
 
 
 class Verdict(NamedTuple):
@@ -50,26 +58,27 @@ def damping(features: int) -> float:
 
 
 def verdict(features: set[str], weights: Weights | None = None) -> Verdict:
-    weights = weights or _shipped()
-    rows = b"".join(filter(None, map(weights.get, features)))
-    zero, scale = ZERO * (len(rows) // OUTPUTS), damping(len(features))
-    raised = [
-        math.exp(max(-50, min(50, ((sum(rows[at::OUTPUTS]) - zero) * scale + bias - ZERO) * STEP)))
-        for at, bias in enumerate(weights[BIAS])
+    weights = weights or shipped_weights()
+    *sums, known = _unpack(sum(filter(None, map(weights.get, features))))
+    scale = damping(len(features)) * STEP
+    zero = ZERO * (known * scale + STEP)
+    scores = [
+        each * scale + bias * STEP - zero for each, bias in zip(sums, _unpack(weights[BIAS]), strict=False)
     ]
+    raised = [math.exp(score if score < _SUREST else _SUREST) + 1e-30 for score in scores]
     kinds, worths, flags = raised[: len(KINDS)], raised[len(KINDS) : -len(FLAGS)], raised[-len(FLAGS) :]
     total = sum(kinds)
-    odds = {kind: value / total for kind, value in zip(KINDS, kinds, strict=True)}
-    odds.update(zip(FLAGS, [value / (1 + value) for value in flags], strict=True))
-    worth = sum(map(float.__mul__, worths, WORTHS)) / sum(worths)
+    shares = [value / total for value in kinds] + [value / (1 + value) for value in flags]
+    odds = dict(zip(KINDS + FLAGS, shares, strict=True))
+    worth = sum(map(mul, worths, WORTHS)) / sum(worths)
     # The two heads err differently, so a blend is steadier than either.
-    worth += _BLEND * (sum(map(float.__mul__, kinds, _USUAL_WORTHS)) / total - worth)
+    worth += _BLEND * (sum(map(mul, kinds, _USUAL_WORTHS)) / total - worth)
     return Verdict(KINDS[kinds.index(max(kinds))], odds, worth)
 
 
 def knows_any(words: Iterable[str]) -> bool:
     """False of a sentence in a language that the judge was not fitted on."""
-    weights = _shipped()
+    weights = shipped_weights()
     return any(
         word[0] in weights if UNSPACED_RUN.match(word) else word in weights
         for word in words
@@ -77,11 +86,30 @@ def knows_any(words: Iterable[str]) -> bool:
     )
 
 
+def _unpack(row: int) -> tuple[int, ...]:
+    return _LANES.unpack(row.to_bytes(_LANES.size, "little"))
+
+
 def parse_weights(lines: Iterable[str]) -> Weights:
-    return {feature: bytes.fromhex(row) for feature, _, row in (line.partition("\t") for line in lines)}
+    rows = (line.partition("\t") for line in lines)
+    return {
+        feature: int.from_bytes(_LANES.pack(*bytes.fromhex(row), 1), "little") for feature, _, row in rows
+    }
+
+
+def shipped_weights() -> Weights:
+    if not _read_weights.cache_info().currsize:
+        # Or every thread would read them. The wait is limited, as a fork may have copied the lock held.
+        locked = _LOADING.acquire(timeout=5)
+        try:
+            _read_weights()
+        finally:
+            if locked:
+                _LOADING.release()
+    return _read_weights()
 
 
 @cache
-def _shipped() -> Weights:
+def _read_weights() -> Weights:
     packed = (files("turnfold.memory") / WEIGHTS_FILE).read_bytes()
     return parse_weights(gzip.decompress(packed).decode().split("\n"))

@@ -4,7 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from turnfold.memory import withdrawal
-from turnfold.memory.replacement import JUST_BEFORE, Subject, could_replace, may_change, replaces
+from turnfold.memory.replacement import (
+    JUST_BEFORE,
+    Subject,
+    could_replace,
+    may_bear_on,
+    may_change,
+    replaces,
+    rough_terms,
+)
 from turnfold.memory.sources import Source
 from turnfold.memory.statements import MINOR, Statement, judge
 from turnfold.memory.words import terms_in
@@ -18,6 +26,7 @@ class Ledger:
     def __init__(self, facts: Iterable[Fact]) -> None:
         self.facts = {fact.key: fact for fact in facts}
         self._subjects: dict[FactKey, Subject] = {}
+        self._terms: dict[FactKey, frozenset[str]] = {}
         self._passed: list[tuple[int, Subject]] = []  # statements that are no facts
         self._comparisons = 0
 
@@ -43,6 +52,7 @@ class Ledger:
         is_needed = False
         self._comparisons += len(earlier)
         if not statement.framed and self._comparisons <= _MOST_COMPARISONS:
+            earlier = [old for old in earlier if old.seq == hint or self._may_bear_on(new, source.seq, old)]
             replaced = self._replaced(new, source.seq, earlier, hint)
             for old in earlier:
                 if old in replaced:
@@ -72,6 +82,13 @@ class Ledger:
             and fact.seq < source.seq
             and (fact.role, fact.speaker) == ("user", source.speaker)
         ]
+
+    def _may_bear_on(self, new: Subject, seq: int, old: Fact) -> bool:
+        if not (new.may_change_something or new.kind == "name"):
+            return False
+        if (terms := self._terms.get(old.key)) is None:
+            terms = self._terms[old.key] = rough_terms(old.text)
+        return may_bear_on(new, terms, seq - old.seq)
 
     def _may_change(self, new: Subject, source: Source, old: Fact) -> bool:
         return (new.may_change_something or new.kind == "name") and may_change(

@@ -4,9 +4,9 @@ A wrong replacement hides a true fact, so it needs the same subject. When unsure
 """
 
 import re
-from functools import cached_property
 from itertools import pairwise, takewhile
 
+from turnfold.memory.lazy import lazy
 from turnfold.memory.people import people_among
 from turnfold.memory.statements import LIKELY, MINOR, POSSIBLE, Statement
 from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_in, terms_of
@@ -32,24 +32,24 @@ class Subject:
 
     def __init__(self, statement: Statement) -> None:
         self.statement = statement
-        self.kind = statement.verdict.kind
+        self.kind, self.has = statement.verdict.kind, statement.has
         self.corrects = statement.odds("change") > LIKELY or (self.kind != "chat" and self.has(_CORRECTING))
 
-    @cached_property
+    @lazy
     def values(self) -> dict[str, set[str]]:
         # An allergen is no value that another could take the place of.
         return {} if self.kind == "health" else self.statement.particulars.values
 
-    @cached_property
+    @lazy
     def rest(self) -> list[str]:
         rest = self.statement.said if self.kind == "health" else self.statement.particulars.rest
         return _CHANGING.others_in(_MOVED.sub("I live", rest))
 
-    @cached_property
+    @lazy
     def terms(self) -> frozenset[str]:
         return terms_of(self.rest)
 
-    @cached_property
+    @lazy
     def head(self) -> tuple[str, str] | None:
         """Who or what the sentence is about, and its first term. None for "make it ..." and the like."""
         person = ""
@@ -63,7 +63,7 @@ class Subject:
                 )
         return (person, "") if person not in ("", "own", "the") else None
 
-    @cached_property
+    @lazy
     def denied(self) -> frozenset[str]:
         """The terms that follow "not", "instead of" or "from"."""
         words = self.statement.words
@@ -71,18 +71,31 @@ class Subject:
         denials = (following for following in after if _ONLY.words.isdisjoint(following[:1]))
         return terms_of(word for following in denials for word in takewhile(str.isalnum, following))
 
-    def has(self, words: WordList) -> bool:
-        return words.is_in(self.statement.said, self.statement.words)
-
     @property
     def is_negated(self) -> bool:
         return self.has(_NEGATIONS)
 
-    @property
+    @lazy
     def may_change_something(self) -> bool:
         return not self.statement.framed and (
             self.corrects or self.statement.odds("change") > POSSIBLE or bool(self.values)
         )
+
+
+def may_bear_on(new: Subject, old_terms: frozenset[str], turns_apart: int) -> bool:
+    """A quick test by `rough_terms`. If it is false, so are `replaces` and `may_change`."""
+    shared = len(new.terms & old_terms)
+    if 2 * shared >= len(new.terms) or new.kind == "name" or UNSPACED_RUN.search(new.statement.said):
+        return True
+    change = new.statement.odds("change")
+    if turns_apart <= NEAR and (new.values or change > LIKELY):
+        return True
+    return bool(shared and (new.corrects or change > POSSIBLE) and (new.values or new.denied))
+
+
+def rough_terms(text: str) -> frozenset[str]:
+    """All that its `Subject` could have."""
+    return terms_in(f"{text} live" if "moved" in text.lower() else text)
 
 
 def replaces(new: Subject, old: Subject) -> bool:
@@ -96,7 +109,11 @@ def replaces(new: Subject, old: Subject) -> bool:
         return False
     if new.is_negated != old.is_negated and not _denies_the_old_value(new, old):
         return False
-    unsaid = len(old.terms - new.terms)
+    # A word put into Chinese parts a pair of characters that is still said.
+    unsaid = sum(
+        not (UNSPACED_RUN.match(each) and set(each) <= set(new.statement.said))
+        for each in old.terms - new.terms
+    )
     if not new.corrects:
         is_same = not unsaid and (new.head == old.head) and new.statement.weight > 0
         return is_same and (

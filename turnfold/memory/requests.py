@@ -1,4 +1,4 @@
-"""Recognizes a request to forget. Obeying a false one loses a fact, so the wording must bear the judge out."""
+"""Recognizes a request to forget. A false one would lose a fact, so the wording must bear the judge out."""
 
 import re
 

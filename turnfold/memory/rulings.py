@@ -7,7 +7,7 @@ from turnfold.memory.claims import MOST_CLAIMS, Said, match_claim
 from turnfold.memory.reading import Reading
 from turnfold.memory.reported import may_be_an_order
 from turnfold.memory.sources import Source
-from turnfold.memory.statements import EXACT, LIKELY, MINOR, Statement, plain_quotes
+from turnfold.memory.statements import EXACT, MINOR, Statement, plain_quotes
 from turnfold.memory.values import is_exact
 from turnfold.memory.words import terms_in
 from turnfold.steps.facts import KINDS, Claim, Fact, FactKey
@@ -36,7 +36,7 @@ class Rulings:
         if claim and statement.odds("chat") < _SURELY_CHAT and statement.odds("forget") < 0.5:
             least = _CHOSEN_FIRM if claim.kind in ("name", "constraint") else _CHOSEN
             return max(weight, least), claim.kind if claim.kind in KINDS else statement.kind
-        if statement.framed and statement.weight and statement.odds("health") > LIKELY:
+        if statement.framed and statement.weight and statement.may_be_about_health:
             return weight, statement.kind  # the frame may be misjudged
         if key in self.one_off or key in self.withdrawn:
             return 0, statement.kind

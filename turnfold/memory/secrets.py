@@ -29,7 +29,8 @@ _NAME = "|".join(
     name if len(name) > 3 or not name.isascii() else rf"(?<![a-z]){name}(?![a-z])" for name in _NAMES
 )
 _ANY_NAME = re.compile(_NAME, re.IGNORECASE)
-_LINK = r"""(?:(?:'s|\ (?:is|was|will\ be|to|es|a|ist|lautet|auf|est|é|[-–—]))(?:\ (?:now|still|ahora|jetzt))?:?\s
+_LINK = r"""(?:(?:'s|\ (?:is|was|will\ be|to|es|a|ist|lautet|auf|est|é|[-–—]))
+    (?:\ (?:now|still|ahora|jetzt))?:?\s
     |["'*]{0,2}\ ?[:=：]|[是为は]|改成)"""
 _VALUE = rf"""[\s*]{{0,4}}(?P<value>"[^"\n]{{3,120}}"|'[^'\n]{{3,120}}'|“[^”\n]{{3,120}}”|`[^`\n]{{3,120}}`
     |[^\s，。；！{CHINESE_JAPANESE}]{{3,200}})"""

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from turnfold.memory.features import sentence_features, turn_features
 from turnfold.memory.judge import Verdict, knows_any, verdict
+from turnfold.memory.lazy import lazy
 from turnfold.memory.questions import SHORT_ANSWER, as_statements
 from turnfold.memory.quotes import GAP, Quote, own_words, quotes
 from turnfold.memory.values import CODE, Particulars, is_exact, particulars
@@ -50,15 +50,15 @@ class Statement:
     weight: float = 0  # 0 is not a fact
     framed: bool = False  # it may be someone else's, or made up, so it changes nothing
 
-    @cached_property
+    @lazy
     def terms(self) -> frozenset[str]:
         return terms_of(self.words)
 
-    @cached_property
+    @lazy
     def particulars(self) -> Particulars:
         return particulars(self.said)
 
-    @cached_property
+    @lazy
     def is_exact(self) -> bool:
         return is_exact(self.said)
 
@@ -74,6 +74,10 @@ class Statement:
             return False
         numbered = self.verdict.kind == "value" and any(map(str.isdigit, self.said))
         return self.odds("name") + self.odds("health") > POSSIBLE or self.is_exact or numbered
+
+    @property
+    def may_be_about_health(self) -> bool:
+        return self.odds("health") > POSSIBLE
 
     def odds(self, label: str) -> float:
         return self.verdict.odds[label]
@@ -106,7 +110,8 @@ def _weigh(text: str, words: list[str], found: Verdict) -> float:
             return max(weight, MINOR)
     if COMMON.issuperset(words):
         return 0
-    return weight if weight >= _LEAST_WEIGHT and found.odds["request"] < LIKELY else 0
+    is_passing = found.kind == "request" or found.odds["chat"] > LIKELY
+    return weight if weight >= _LEAST_WEIGHT and not is_passing else 0
 
 
 def _names_a_code(text: str, words: list[str]) -> bool:
@@ -187,7 +192,7 @@ def _without_question(text: str, setting: list[str]) -> Statement:
     """Of "my budget is $900, what can I get?" only the first clause is a fact."""
     if text[-1] in "?？" and (clause := _QUESTION_CLAUSE.search(text)):
         lead = judge(text[: clause.start()], setting)
-        if lead.weight > MINOR and lead.odds("frame") < POSSIBLE:
+        if lead.weight > MINOR and len(lead.words) > 2 and lead.terms and lead.odds("frame") < POSSIBLE:
             return lead
     return judge(text, setting)
 
@@ -240,16 +245,19 @@ def _frame_in(quote: Quote, statement: Statement, leads: dict[str, Statement]) -
 
 
 def _is_frame(statement: Statement) -> bool:
-    if _SUPPOSING.is_in(statement.text[:4], statement.words[:2]) and statement.verdict.kind != "chat":
-        if len(statement.terms) < 2 or _IDIOMS.is_in("", statement.words[:4]):
-            return statement.text.endswith((":", "："))
-        return not _OWN.opens(statement.text, statement.words)
-    return statement.odds("frame") > LIKELY and not statement.weight
+    if _SUPPOSING.is_in(statement.text[:4], statement.words[:2]):
+        if statement.text.endswith((":", "：")):
+            return True
+        if _IDIOMS.is_in("", statement.words[1:4]):
+            return False
+        if len(statement.terms) >= 2 and statement.verdict.kind != "chat":
+            return not _OWN.opens(statement.text, statement.words)
+    return statement.odds("frame") > _SURELY and not statement.weight
 
 
 def _framed(statement: Statement, frame: str) -> Statement:
     """A pasted booking code is still needed, and a frame may be misjudged, which health cannot risk."""
-    matters = statement.odds("health") > LIKELY or _names_a_code(statement.said, statement.words)
+    matters = statement.may_be_about_health or _names_a_code(statement.said, statement.words)
     text = f"{frame}{GAP}{statement.text}" if frame else statement.text
     return replace(statement, text=text, weight=MINOR * matters, framed=True)
 

@@ -47,6 +47,8 @@ _NUMBERS, _CLOCK, _CURRENCIES, _PLACES = (
 )
 _CURRENCIES |= frozenset("$€£¥₹")
 _DAYS = word_set("facts", "days") | {*WEEKDAYS, *MONTHS} - {"may"}
+_TELLING = _NUMBERS | _CLOCK | _CURRENCIES | _DAYS
+_NO_VALUE = (COMMON | frozenset(".?!")) - _TELLING
 _GREETINGS = frozenset({"hi", "hey", "hello", "thanks"})
 _BEFORE_NOUN = word_set("facts", "articles") | word_set("facts", "owners")
 
@@ -75,10 +77,16 @@ def particulars(text: str) -> Particulars:
     if not text.isascii():
         text = UNSPACED_RUN.sub(r" \g<0> ", _UNSPACED_VALUE.sub(take, text))
     tokens = _TOKEN.findall(text)
-    plain = ["", "", *map(normalize, tokens), "", "", ""]
+    plain = ["", "", *map(str.lower if text.isascii() else normalize, tokens), "", "", ""]
     rest, last_sort, last = [], None, ""
     for at, token in enumerate(tokens):
         word = plain[at + 2]
+        if word in _NO_VALUE or (
+            token == word and word.isalpha() and word not in _TELLING and plain[at + 1] not in _PLACES
+        ):
+            rest.append(token)
+            last_sort = None
+            continue
         sort = _sort(token, word, plain[at : at + 2], plain[at + 3 : at + 6])
         if sort == "name" and last_sort == "noun":
             sort = "noun"

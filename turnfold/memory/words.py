@@ -13,6 +13,7 @@ _WORD = re.compile(r"\w+(?:'\w+)?|[,;:(—–]|-(?= )")
 COMMON = word_set("facts", "common") | frozenset(",;:(—–-")
 _COMMON_CHARACTERS = word_set("facts", "common_characters")
 
+_ENGLISH = frozenset({"my", "our", "his", "her", "their", "your", "the", "i"})
 _ENDINGS = {"m": "am", "re": "are", "ve": "have", "ll": "will", "d": "would"}
 _SPELLED_OUT = {
     **{
@@ -42,6 +43,8 @@ def plain_words(text: str) -> list[str]:
     """In lower case, with contractions spelled out. Chinese and Japanese give pairs of characters."""
     plain = normalize(text)
     words = _WORD.findall(plain if plain.isascii() else UNSPACED_RUN.sub(_pairs, plain))
+    if "son" in words and not _ENGLISH.isdisjoint(words):
+        words = ["sons" if word == "son" else word for word in words]  # "son" is a common word of Spanish
     if _SPELLED_OUT.keys().isdisjoint(words):
         return words
     return [part for word in words for part in _SPELLED_OUT.get(word, (word,))]

@@ -24,8 +24,9 @@ def _words(text: str) -> list[str]:
 
 def _first_loop(words: list[str]) -> list[str]:
     """The words that show it to be one, or none. A row of equal numbers is data."""
-    # The search takes milliseconds, and most replies repeat too few words in threes to need it.
-    if len(words) - len(set(zip(words, words[1:], words[2:], strict=False))) < _LEAST_WORDS // 2:
+    # The search takes milliseconds, and most replies repeat no stretch as long as any loop must.
+    least = _LEAST_WORDS - _LEAST_WORDS // _LEAST_TIMES
+    if len(set(zip(*(words[at:] for at in range(least)), strict=False))) > len(words) - least:
         return []
     for period in range(1, min(len(words) // _LEAST_TIMES, _LONGEST_PHRASE) + 1):
         size = max(period * _LEAST_TIMES, _LEAST_WORDS)
