@@ -23,6 +23,7 @@ class Example(NamedTuple):
     kind: str
     worth: int
     flags: tuple[str, ...]
+    is_framed: bool = False  # an earlier sentence of its turn is a frame
 
     @property
     def features(self) -> set[str]:
@@ -34,8 +35,11 @@ def written() -> Iterator[Example]:
         for turn in path.read_text(encoding="utf-8").strip().split("\n\n"):
             labelled = [line.split(" | ", 1) for line in turn.splitlines() if line]
             settings = turn_features([text for _, text in labelled])
+            is_framed = False
             for (label, text), setting in zip(labelled, settings, strict=False):
-                yield _example(path.stem, label, text, setting)
+                example = _example(path.stem, label, text, setting)
+                yield example._replace(is_framed=is_framed)
+                is_framed |= "frame" in example.flags
 
 
 def public(files: list[Path]) -> Iterator[Example]:

@@ -16,9 +16,11 @@ from sklearn.metrics import roc_auc_score
 from training.examples import Example, public, written
 from turnfold.memory import judge
 
-_STRENGTH = 6  # the inverse of the penalty on large weights
-_COPIES, _KEPT = 4, 0.7  # of each sentence, and the share of its features that a copy keeps
-_LASTING_EMPHASIS = 1.7  # losing a fact costs more than showing one too many
+_STRENGTH = 4  # the inverse of the penalty on large weights
+_COPIES, _KEPT = 6, 0.7  # of each sentence, and the share of its features that a copy keeps
+_LASTING_EMPHASIS = 1.5  # losing a fact costs more than showing one too many
+_REAL_NOISE_EMPHASIS = 3  # real tasks and pasted text are more varied than any that a model writes
+_FRAMED_EMPHASIS = 0.1  # after "Translate this:", nothing in "My name is Luc" itself shows it to be foreign
 _FLAG_EMPHASIS = 3  # flags are rare
 _OTHER_LANGUAGE_EMPHASIS = 3  # they have few sentences
 _SLOPPY = 0.12  # the share of lasting sentences that lose their capitals and full stop
@@ -39,6 +41,15 @@ def _varied(examples: list[Example]) -> Iterator[Example]:
         yield example
 
 
+def _emphasis(example: Example) -> float:
+    if example.kind == "foreign" and example.is_framed and "<impersonal>" not in example.features:
+        return _FRAMED_EMPHASIS
+    if example.source == "longmemeval_tasks":
+        return _REAL_NOISE_EMPHASIS if example.worth < 2 else 1
+    language = 1 if example.source in _ENGLISH else _OTHER_LANGUAGE_EMPHASIS
+    return language * (_LASTING_EMPHASIS if example.worth >= 3 else 1)
+
+
 def _thinned(rows: sparse.csr_matrix) -> sparse.csr_matrix:
     """With copies that lack some features, so that no verdict rests on a single word."""
     rng = np.random.default_rng(0)
@@ -56,11 +67,7 @@ def fit(examples: list[Example]) -> list[str]:
     examples = list(_varied(examples))
     found = [example.features for example in examples]
     seen = Counter(feature for features in found for feature in features)
-    emphases = [
-        (1 if example.source in _ENGLISH else _OTHER_LANGUAGE_EMPHASIS)
-        * (_LASTING_EMPHASIS if example.worth >= 3 else 1)
-        for example in examples
-    ]
+    emphases = [_emphasis(example) for example in examples]
     vectorizer = DictVectorizer()
     # A pair of words that stands in one sentence alone tells nothing about others.
     rows = vectorizer.fit_transform(

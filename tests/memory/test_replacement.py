@@ -1,9 +1,13 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.memory.talk import assistant, facts_of, folded, lines, user, users
 from turnfold import Policy
 from turnfold.memory.carry import Memory, remember
 from turnfold.memory.layout import render_facts
+from turnfold.memory.replacement import Subject, may_bear_on, may_change, replaces, rough_terms
+from turnfold.memory.statements import judge
 from turnfold.steps.facts import Claim
 
 NO_FACTS = Policy(facts_tokens=0)
@@ -192,3 +196,17 @@ def test_only_an_assertion_about_the_same_thing_replaces(old, later):
     shown = lines(users(old, later))
     assert shown[0].startswith("#1 user: ")
     assert not any("replaced" in line for line in shown)
+
+
+OPENINGS = ("", "Actually, ", "No, ", "Correction: ", "Also ", "I moved, so ")
+SUBJECTS = ("my budget is", "ship it to", "I live in", "my son is not in", "make it", "book a quiet hotel in")
+VALUES = ("$500", "Oslo", "Bergen instead", "Friday", "peanuts, not figs", "7 pm now")
+statements = st.builds("{}{} {}.".format, *map(st.sampled_from, (OPENINGS, SUBJECTS, VALUES)))
+
+
+@settings(max_examples=400, deadline=None, derandomize=True)
+@given(statements, statements, st.sampled_from([2, 10, 40]))
+def test_the_quick_test_passes_over_no_change(before, after, apart):
+    old, new = Subject(judge(before)), Subject(judge(after))
+    if replaces(new, old) or may_change(new, old, apart, same_day=True):
+        assert may_bear_on(new, rough_terms(before), apart)

@@ -32,7 +32,8 @@ VERSION = "extract-2"
 _READ = 160_000  # characters of a summary that one call reads
 _READ_OF_REPLIES = 12  # characters for each token of the cap
 _LONGEST_CALL = 160
-_FIRM = 6  # the weight from which a fact that its own block has no room for comes first here
+# The weights from which a fact that its own block has no room for comes first here.
+_FIRM, _FIRM_CONSTRAINT = 6, 4.5
 _SMALL_TALK = 0.9  # the odds from which a sentence is not worth a line
 _MOST_LATER = 64  # statements that a sentence is checked against
 _ANSWER_FORM = WordList("answer_form")
@@ -52,7 +53,7 @@ def extract(request: CompressInput) -> Compression:
     facts = remembered.memory.facts
     shown = set(render_facts(facts, request.facts_tokens, request.count).split("\n"))
     spare = [fact for fact in facts if fact.replaced_by is None and line_of(fact) not in shown]
-    light = {fact.key for fact in spare if fact.weight < _FIRM and not fact.follow_ups}
+    light = {fact.key for fact in spare if not _is_firm(fact) and not fact.follow_ups}
     taken = {" ".join(fact.text.split()) for fact in facts if fact.key not in light}
     earlier = _new(_earlier(request.summary or ""), taken, remembered)
     newer = _new(_said(remembered, request.max_tokens), taken, remembered)
@@ -69,7 +70,7 @@ def extract(request: CompressInput) -> Compression:
     ]
     later = [each for each in later if each[2].may_change_something]
     units = chain(
-        with_follow_ups(spare, (at for at in ranked(spare) if spare[at].weight >= _FIRM)),
+        with_follow_ups(spare, (at for at in ranked(spare) if _is_firm(spare[at]))),
         ([len(spare) + at] for at in alternating if not _is_outdated(sentences[at].quote, later)),
     )
     text = pack(
@@ -95,6 +96,10 @@ def shorten(text: str, max_tokens: int, count: Counter) -> str:
     while chosen and count(text := " ".join(sentences[at].quote.text for at in sorted(chosen))) > max_tokens:
         chosen.pop()
     return text if chosen else ""
+
+
+def _is_firm(fact: Fact) -> bool:
+    return fact.weight >= (_FIRM_CONSTRAINT if fact.kind == "constraint" else _FIRM)
 
 
 def _sentences(text: str) -> list[str]:

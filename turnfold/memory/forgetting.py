@@ -69,7 +69,7 @@ class Forgetting:
         for turn in (seq, *reversed(earlier)):
             if turn < seq and turn not in self._said:
                 return ()  # it held code or an image, or has been redacted
-            said = [each for each in self._said.get(turn, ()) if each.weight or each.verdict.kind != "chat"]
+            said = [each for each in self._said.get(turn, ()) if each.weight or not each.is_small_talk]
             if turn == seq:
                 said = [each for each in said if each.weight or each.verdict.kind != "request"]
             if said := [each for each in said if each.terms]:

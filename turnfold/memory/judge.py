@@ -35,8 +35,8 @@ WEIGHTS_FILE = "weights.tsv.gz"
 ZERO, STEP = 128, 1 / 6
 BIAS = "<bias>"
 
-_USUAL_WORTHS = (4, 4, 4, 3.6, 2.6, 2.3, 2.3, 1, 0, 0, 0)  # of each kind
-_BLEND = 0.7
+_USUAL_WORTHS = (4, 4, 4, 4, 2.6, 2.3, 2.3, 1, 0, 0, 0)  # of each kind
+_BLEND = 0.6
 _SUREST = 50  # score
 
 # In memory a feature's weights are one integer, with 32 bits for each and a 1 to count the features by.

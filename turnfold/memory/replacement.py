@@ -158,6 +158,7 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
         new.statement.odds("change") > LIKELY
         and new.kind != "foreign"
         and turns_apart <= JUST_BEFORE
+        and (same_day or len(new.terms) <= _BRIEF)
         and old.kind in _OF_A_TASK
     ):
         return True
@@ -172,7 +173,9 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
         return False
     if len(old.terms) > 2 * _BRIEF or (old.kind not in _OF_A_TASK and old.statement.weight > MINOR + 1):
         return same_subject and new.kind == old.kind
-    if doubts and (shared or not new.terms):
+    if doubts and (
+        not new.terms or (shared and (len(new.terms) <= _BRIEF or (turns_apart <= NEAR and same_day)))
+    ):
         return True
     # A further search or booking in the same task is short, and names little but its values.
     is_brief = (
@@ -181,7 +184,7 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     is_for_task = (
         doubts
         or new.kind in _OF_A_TASK
-        or (len(new.terms) <= 2 and not new.statement.weight and new.kind != "foreign")
+        or (len(new.terms) <= 2 and new.statement.weight <= MINOR and new.kind != "foreign")
     )
     in_one_task = turns_apart <= NEAR and same_day and is_brief and is_for_task
     return in_one_task or (same_subject and new.statement.weight > 0)

@@ -7,14 +7,13 @@ from turnfold.memory.claims import MOST_CLAIMS, Said, match_claim
 from turnfold.memory.reading import Reading
 from turnfold.memory.reported import may_be_an_order
 from turnfold.memory.sources import Source
-from turnfold.memory.statements import EXACT, MINOR, Statement, plain_quotes
+from turnfold.memory.statements import EXACT, LIKELY, MINOR, Statement, plain_quotes
 from turnfold.memory.values import is_exact
 from turnfold.memory.words import terms_in
 from turnfold.steps.facts import KINDS, Claim, Fact, FactKey
 
 _CHOSEN, _CHOSEN_FIRM = EXACT - 1, EXACT - 0.5  # below all that is protected
 _PASSED_OVER = 1  # what a statement loses if the model chose others
-_SURELY_CHAT = 0.8
 _LONG = 140  # characters; each further stretch of this length takes another fact's room
 
 
@@ -33,7 +32,7 @@ class Rulings:
         if statement.is_protected and (model_judges or weight >= EXACT):
             return round(2 * max(weight, EXACT)) / 2, statement.kind
         weight = round(2 * max(weight - max(len(statement.text) / _LONG - 1, 0), min(weight, 1))) / 2
-        if claim and statement.odds("chat") < _SURELY_CHAT and statement.odds("forget") < 0.5:
+        if claim and not statement.is_small_talk and statement.odds("forget") < LIKELY:
             least = _CHOSEN_FIRM if claim.kind in ("name", "constraint") else _CHOSEN
             return max(weight, least), claim.kind if claim.kind in KINDS else statement.kind
         if statement.framed and statement.weight and statement.may_be_about_health:

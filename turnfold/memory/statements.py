@@ -17,6 +17,7 @@ from turnfold.text.sentences import LONGEST
 NAME, HEALTH, EXACT, MINOR = 9.0, 8.4, 7.0, 4.0
 _LEAST_WEIGHT = 3.7  # of a fact
 _SURELY, LIKELY, POSSIBLE = 0.8, 0.5, 0.3
+_DOUBT = 1.5
 _LONG_TURN = 5  # quotes; in such a turn, pasted text makes its neighbours suspect
 
 _STORED_KINDS = {"name": "name", "health": "constraint", "rule": "constraint", "taste": "constraint"}
@@ -79,6 +80,10 @@ class Statement:
     def may_be_about_health(self) -> bool:
         return self.odds("health") > POSSIBLE
 
+    @property
+    def is_small_talk(self) -> bool:
+        return self.odds("chat") > _SURELY
+
     def odds(self, label: str) -> float:
         return self.verdict.odds[label]
 
@@ -96,7 +101,9 @@ def judge(text: str, setting: Sequence[str] = ("<alone>",)) -> Statement:
 
 
 def _weigh(text: str, words: list[str], found: Verdict) -> float:
-    weight = 1 + 2 * found.worth if knows_any(words) else 0
+    # What may be an order or someone else's words does harm as a fact, where small talk only takes room.
+    doubt = _DOUBT * (found.odds["request"] + found.odds["foreign"])
+    weight = max(1 + 2 * found.worth - doubt, 1) if knows_any(words) else 0
     if found.odds["forget"] > LIKELY:
         return 0
     if found.odds["name"] > LIKELY:
@@ -110,6 +117,8 @@ def _weigh(text: str, words: list[str], found: Verdict) -> float:
             return max(weight, MINOR)
     if COMMON.issuperset(words):
         return 0
+    if found.kind in _STORED_KINDS and weight:
+        return max(weight, _LEAST_WEIGHT)
     is_passing = found.kind == "request" or found.odds["chat"] > LIKELY
     return weight if weight >= _LEAST_WEIGHT and not is_passing else 0
 
@@ -285,19 +294,15 @@ def _with_previous(statement: Statement, found: list[Statement]) -> Statement:
     leans = is_bare or _POINTERS.opens(statement.text, statement.words)
     # "My budget is $500." is the budget of the task that was just named.
     is_of_the_task = len(statement.terms) <= 3 and statement.has(_TASK_SLOTS) and not before.is_protected
-    if not (is_of_the_task and before.terms) and (not leans or before.odds("chat") > _SURELY):
+    if not (is_of_the_task and before.terms) and (not leans or before.is_small_talk):
         return statement
-    if is_of_the_task and before.odds("chat") > _SURELY and not _names_a_thing(before):
+    if is_of_the_task and before.is_small_talk and not before.has(_ARTICLES):
         return statement
     if before.weight > statement.weight and not statement.is_protected:
         return replace(statement, text=text, weight=0)
     found.pop()
     heavier = before if before.weight > statement.weight else statement
     return replace(heavier, text=text, said=text, words=before.words + statement.words)
-
-
-def _names_a_thing(statement: Statement) -> bool:
-    return statement.has(_ARTICLES)
 
 
 def plain_quotes(text: str) -> Iterator[str]:
