@@ -6,7 +6,7 @@ from tests.memory.talk import assistant, facts_of, folded, lines, user, users
 from turnfold import Policy
 from turnfold.memory.carry import Memory, remember
 from turnfold.memory.layout import render_facts
-from turnfold.memory.replacement import Subject, may_bear_on, may_change, replaces, rough_terms
+from turnfold.memory.replacement import Glance, Subject, may_bear_on, may_change, replaces
 from turnfold.memory.statements import judge
 from turnfold.steps.facts import Claim
 
@@ -209,4 +209,4 @@ statements = st.builds("{}{} {}.".format, *map(st.sampled_from, (OPENINGS, SUBJE
 def test_the_quick_test_passes_over_no_change(before, after, apart):
     old, new = Subject(judge(before)), Subject(judge(after))
     if replaces(new, old) or may_change(new, old, apart, same_day=True):
-        assert may_bear_on(new, rough_terms(before), apart)
+        assert may_bear_on(new, Glance(before), apart)

@@ -17,7 +17,7 @@ from turnfold.memory.layout import (
     render_facts,
     with_follow_ups,
 )
-from turnfold.memory.replacement import Subject, may_change
+from turnfold.memory.replacement import Glance, Subject, may_bear_on, may_change
 from turnfold.memory.sources import within
 from turnfold.memory.statements import LIKELY, Statement, judge, plain_quotes
 from turnfold.memory.withdrawal import is_withdrawn
@@ -153,8 +153,13 @@ def _new(sentences: Iterator[_Sentence], taken: set[str], remembered: Remembered
 
 
 def _is_outdated(quote: Fact, later: Sequence[tuple[int, str | None, Subject]]) -> bool:
-    after = [each for each in later if each[0] > quote.seq]
-    if not after or not quote.seq:
+    glance = Glance(quote.text)
+    after = [
+        (seq, date, new)
+        for seq, date, new in later
+        if 0 < quote.seq < seq and may_bear_on(new, glance, seq - quote.seq)
+    ]
+    if not after:
         return False
     old = Subject(judge(quote.text))
     if quote.role != "user":

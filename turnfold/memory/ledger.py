@@ -6,12 +6,12 @@ from dataclasses import replace
 from turnfold.memory import withdrawal
 from turnfold.memory.replacement import (
     JUST_BEFORE,
+    Glance,
     Subject,
     could_replace,
     may_bear_on,
     may_change,
     replaces,
-    rough_terms,
 )
 from turnfold.memory.sources import Source
 from turnfold.memory.statements import MINOR, Statement, judge
@@ -26,7 +26,7 @@ class Ledger:
     def __init__(self, facts: Iterable[Fact]) -> None:
         self.facts = {fact.key: fact for fact in facts}
         self._subjects: dict[FactKey, Subject] = {}
-        self._terms: dict[FactKey, frozenset[str]] = {}
+        self._glances: dict[str, Glance] = {}
         self._passed: list[tuple[int, Subject]] = []  # statements that are no facts
         self._comparisons = 0
 
@@ -86,9 +86,9 @@ class Ledger:
     def _may_bear_on(self, new: Subject, seq: int, old: Fact) -> bool:
         if not (new.may_change_something or new.kind == "name"):
             return False
-        if (terms := self._terms.get(old.key)) is None:
-            terms = self._terms[old.key] = rough_terms(old.text)
-        return may_bear_on(new, terms, seq - old.seq)
+        if (glance := self._glances.get(old.text)) is None:
+            glance = self._glances[old.text] = Glance(old.text)
+        return may_bear_on(new, glance, seq - old.seq)
 
     def _may_change(self, new: Subject, source: Source, old: Fact) -> bool:
         return (new.may_change_something or new.kind == "name") and may_change(

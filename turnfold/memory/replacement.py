@@ -9,6 +9,7 @@ from itertools import pairwise, takewhile
 from turnfold.memory.lazy import lazy
 from turnfold.memory.people import people_among
 from turnfold.memory.statements import LIKELY, MINOR, POSSIBLE, Statement
+from turnfold.memory.values import particulars
 from turnfold.memory.words import UNSPACED_RUN, WordList, term, terms_in, terms_of
 
 _CHANGING, _SLOTS, _ADDITIONS = WordList("changing"), WordList("slots"), WordList("additions")
@@ -34,6 +35,7 @@ class Subject:
         self.statement = statement
         self.kind, self.has = statement.verdict.kind, statement.has
         self.corrects = statement.odds("change") > LIKELY or (self.kind != "chat" and self.has(_CORRECTING))
+        self.doubts = self.corrects or statement.odds("change") > POSSIBLE
 
     @lazy
     def values(self) -> dict[str, set[str]]:
@@ -76,26 +78,43 @@ class Subject:
         return self.has(_NEGATIONS)
 
     @lazy
+    def is_unspaced(self) -> bool:
+        return bool(UNSPACED_RUN.search(self.statement.said))
+
+    @lazy
+    def sorts(self) -> set[str]:
+        return set(_by_likeness(self.values))
+
+    @lazy
     def may_change_something(self) -> bool:
-        return not self.statement.framed and (
-            self.corrects or self.statement.odds("change") > POSSIBLE or bool(self.values)
-        )
+        return not self.statement.framed and (self.doubts or bool(self.values))
 
 
-def may_bear_on(new: Subject, old_terms: frozenset[str], turns_apart: int) -> bool:
-    """A quick test by `rough_terms`. If it is false, so are `replaces` and `may_change`."""
-    shared = len(new.terms & old_terms)
-    if 2 * shared >= len(new.terms) or new.kind == "name" or UNSPACED_RUN.search(new.statement.said):
+class Glance:
+    """All the terms and sorts of value that a text's `Subject` could have, found without judging it."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @lazy
+    def terms(self) -> frozenset[str]:
+        return terms_in(f"{self._text} live" if "moved" in self._text.lower() else self._text)
+
+    @lazy
+    def sorts(self) -> set[str]:
+        return set(_by_likeness(particulars(self._text).values))
+
+
+def may_bear_on(new: Subject, old: Glance, turns_apart: int) -> bool:
+    """A quick test. If it is false, so are `replaces` and `may_change`."""
+    if new.kind == "name" or new.is_unspaced:
         return True
-    change = new.statement.odds("change")
-    if turns_apart <= NEAR and (new.values or change > LIKELY):
+    if not new.doubts and new.sorts.isdisjoint(old.sorts):
+        return False
+    if turns_apart <= NEAR and (new.values or new.statement.odds("change") > LIKELY):
         return True
-    return bool(shared and (new.corrects or change > POSSIBLE) and (new.values or new.denied))
-
-
-def rough_terms(text: str) -> frozenset[str]:
-    """All that its `Subject` could have."""
-    return terms_in(f"{text} live" if "moved" in text.lower() else text)
+    shared = len(new.terms & old.terms)
+    return 2 * shared >= len(new.terms) or bool(shared and new.doubts and (new.values or new.denied))
 
 
 def replaces(new: Subject, old: Subject) -> bool:
@@ -122,8 +141,7 @@ def replaces(new: Subject, old: Subject) -> bool:
     if old.kind in ("name", "health", "taste", "personal") and not new.terms:
         return False
     # A sentence that states two things is not replaced by a change to one of them.
-    is_spaced = not UNSPACED_RUN.search(old.statement.said)
-    return not unsaid or (unsaid <= _MOST_UNSAID and is_spaced and not old.has(_CONJUNCTIONS))
+    return not unsaid or (unsaid <= _MOST_UNSAID and not old.is_unspaced and not old.has(_CONJUNCTIONS))
 
 
 def _asserts(new: Subject, old: Subject) -> bool:
@@ -153,7 +171,7 @@ def may_change(new: Subject, old: Subject, turns_apart: int, *, same_day: bool) 
     """Whether showing `old` without `new` could mislead."""
     if new.kind == old.kind == "name":
         return True
-    doubts = (new.corrects or new.statement.odds("change") > POSSIBLE) and new.kind not in ("chat", "foreign")
+    doubts = new.doubts and new.kind not in ("chat", "foreign")
     if (
         new.statement.odds("change") > LIKELY
         and new.kind != "foreign"

@@ -1,6 +1,9 @@
 """Recognizes a reply that says one thing over and over. A model may do so, and still end with `stop`."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import combinations
 
 from turnfold.text.scripts import UNSPACED
 
@@ -24,11 +27,7 @@ def _words(text: str) -> list[str]:
 
 def _first_loop(words: list[str]) -> list[str]:
     """The words that show it to be one, or none. A row of equal numbers is data."""
-    # The search takes milliseconds, and most replies repeat no stretch as long as any loop must.
-    least = _LEAST_WORDS - _LEAST_WORDS // _LEAST_TIMES
-    if len(set(zip(*(words[at:] for at in range(least)), strict=False))) > len(words) - least:
-        return []
-    for period in range(1, min(len(words) // _LEAST_TIMES, _LONGEST_PHRASE) + 1):
+    for period in _possible_periods(words):
         size = max(period * _LEAST_TIMES, _LEAST_WORDS)
         repeats = bytes(map(str.__eq__, words, words[period:]))
         for found in re.finditer(b"\1{%d}" % (size - period), repeats):
@@ -36,3 +35,16 @@ def _first_loop(words: list[str]) -> list[str]:
             if any(map(str.isalpha, "".join(loop))):
                 return loop
     return []
+
+
+def _possible_periods(words: list[str]) -> Iterable[int]:
+    """Trying each takes milliseconds, and most replies repeat few stretches as long as any loop must."""
+    least = _LEAST_WORDS - _LEAST_WORDS // _LEAST_TIMES
+    periods = range(1, min(len(words) // _LEAST_TIMES, _LONGEST_PHRASE) + 1)
+    places = defaultdict(list)
+    for at, stretch in enumerate(zip(*(words[at:] for at in range(least)), strict=False)):
+        places[stretch].append(at)
+    if max(map(len, places.values()), default=0) > _LEAST_WORDS:
+        return periods
+    apart = {later - at for each in places.values() if len(each) > 1 for at, later in combinations(each, 2)}
+    return sorted(apart.intersection(periods))
