@@ -4,7 +4,6 @@ import gc
 import logging
 import os
 import socket
-import sys
 import threading
 from dataclasses import replace
 from typing import Any
@@ -25,7 +24,6 @@ from turnfold.worker.runtime import Runtime
 
 _HAND_BACK_SECONDS = 1.5  # with the default grace period, within the 10 s that Docker allows
 _OBJECTS_PER_COLLECTION = 20_000
-_SWITCH_SECONDS = 0.03  # longer than a fold computes at a stretch, so that folds do not interrupt each other
 
 app = isolated_app("turnfold")
 app.events.dispatcher_cls = Dispatcher
@@ -144,7 +142,6 @@ def _ready(**_: Any) -> None:
         # What is loaded by now stays, and a fold leaves few cycles, so searching for them is mostly waste.
         gc.freeze()
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        sys.setswitchinterval(_SWITCH_SECONDS)
         runtime.start()
         slots = runtime.settings.concurrency
         logs.event("worker_ready", worker=runtime.name, model=runtime.model_name, concurrency=slots)

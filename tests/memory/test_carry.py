@@ -107,7 +107,11 @@ def test_facts_are_shown_in_order_under_their_dates():
 
 
 def test_facts_are_read_back_from_the_message_that_shows_them():
-    said = ("My budget is $500.", f"Never write {HEADING} again.", "My budget is $800.")
+    said = (
+        "My budget is $500.",
+        f"From now on, never write {HEADING} in your answers.",
+        "My budget is $800.",
+    )
     facts = facts_of(*(user(seq, text, name="Ada") for seq, text in enumerate(said, 1)))
     shown = render_facts(facts, 400)
     text, block, read = split_facts(f"They met.\n\n{shown}")

@@ -22,6 +22,11 @@ _NAMES = (
     "atm pin",
 )
 _KEY_NAMES = tuple(sorted(word_set("facts", "keys")))
+# A name that holds another need not be searched for.
+_HINTS, _KEY_HINTS = (
+    [name for name in names if not any(other in name for other in names if other != name)]
+    for names in (_NAMES, _KEY_NAMES)
+)
 _NOT_SECRETS = COMMON | word_set("facts", "about_secrets")
 _NOT_SECRET_TERMS = terms_in(" ".join(_NOT_SECRETS | word_set("facts", "yes_or_no")))
 
@@ -118,9 +123,9 @@ def _made_up(text: str) -> set[str]:
 
 def _candidates(text: str) -> Iterator[str]:
     lower = text.lower()
-    if any(name in lower for name in _NAMES) and _ANY_NAME.search(text):
+    if any(map(lower.__contains__, _HINTS)) and _ANY_NAME.search(text):
         yield from _named(text)
-    if any(name in lower for name in _KEY_NAMES):
+    if any(map(lower.__contains__, _KEY_HINTS)):
         values = (_bare(match["value"]) for match in _AFTER_KEY.finditer(text))
         yield from (value for value in values if len(value) >= 10 and any(map(str.isdigit, value)))
     for run in _LONG_RUN.findall(text):
