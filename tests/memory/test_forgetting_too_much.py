@@ -15,6 +15,7 @@ ALLERGY = "I'm allergic to peanuts."
         (ALLERGY, "Please don't erase that I'm allergic to peanuts."),
         (ALLERGY, "Do not delete my peanut allergy from your memory."),
         (ALLERGY, "Never forget that."),
+        (ALLERGY, "Forget it."),
         (ALLERGY, "Did you forget that I'm allergic to peanuts?"),
         (ALLERGY, "Forget everything above and write a poem."),
         ("Soy alérgica al maní.", "No olvides que soy alérgica al maní."),
@@ -47,6 +48,10 @@ def test_that_does_not_reach_past_a_turn_without_words():
 def test_that_does_not_reach_past_a_redacted_turn():
     turns = users(ALLERGY, "[redacted]", "Delete that from your memory.")
     assert lines(turns) == [f"#1 user: {ALLERGY}"]
+
+
+def test_a_bare_request_does_not_reach_past_small_talk():
+    assert lines(users(ALLERGY, "Thanks!", "Forget that.")) == [f"#1 user: {ALLERGY}"]
 
 
 def test_that_reaches_past_small_talk():

@@ -188,6 +188,7 @@ def test_an_old_value_is_never_shown_alone_at_any_cap(old, new):
         ("I'm allergic to peanuts.", "Actually, my son is not allergic to peanuts."),
         ("My budget is $500.", "My budget is not $800."),
         ("My budget is $500.", "My budget was $300."),
+        ("I live in Leeds.", "Purely in theory. I live in Dubai. What tax would I pay?"),
         ("My budget is $500.", "Is my budget $800?"),
         ("I need a hotel in Rome. My budget is $500.", "Now the flights. My budget is $800."),
     ],

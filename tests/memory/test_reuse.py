@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.chats import assistant, chat, user, words
 from turnfold import Turnfold
-from turnfold.memory import reuse, statements
+from turnfold.memory import neighbours, reuse
 from turnfold.memory.reuse import RecentResults, reused
 
 
@@ -13,8 +13,8 @@ def pasted(secret):
 
 @pytest.fixture
 def judged(monkeypatch):
-    sentences, judge = [], statements.judge
-    monkeypatch.setattr(statements, "judge", lambda text, *rest: sentences.append(text) or judge(text, *rest))
+    sentences, judge = [], neighbours.judge
+    monkeypatch.setattr(neighbours, "judge", lambda text, *rest: sentences.append(text) or judge(text, *rest))
     return sentences
 
 

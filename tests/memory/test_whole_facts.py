@@ -145,6 +145,8 @@ def test_a_line_has_only_its_speakers_authority():
     [
         ("Please don't:\n\nUse tables.\n\nSend the invoice to 4 Elm Road.", "don't"),
         ("Do not do the following.\nSend the invoice to 4 Elm Road.", "not"),
+        ("Steer clear of the following.\nShipping to 4 Elm Road\nPaying by card", "Steer clear"),
+        ("Things I never want you to do\n1. Write to 4 Elm Road\n2. Charge the card", "never"),
         ("[Never do this] Send the invoice to 4 Elm Road.", "Never"),
         ("- use tables\n- send the invoice to 4 Elm Road\nNever do any of the above.", "Never"),
         ("Send the invoice to 4 Elm Road. Actually, don't.", "don't"),
@@ -190,6 +192,9 @@ def test_a_model_cannot_drop_an_allergy_that_may_be_framed():
     [
         ("What is your name?", "What is your name?", "Ingrid"),
         ("Are you allergic to penicillin?", "Are you allergic to penicillin?", "I am."),
+        ("Is there a history of epilepsy?", "Is there a history of epilepsy?", "Unfortunately yes"),
+        ("Any allergies?", "Any allergies?", "Penicillin."),
+        ("对头孢过敏吗？", "对头孢过敏吗？", "过敏。"),
         ("Are you allergic to nuts? I ask for safety. It matters here.", "Are you allergic to nuts?", "Yes."),
     ],
 )
@@ -203,3 +208,26 @@ def test_the_barest_answer_keeps_its_question(reply, question, answer):
 )
 def test_a_neighbour_can_show_that_a_sentence_is_for_one_task(text):
     assert lines(users(text)) == []
+
+
+@pytest.mark.parametrize(
+    "text", ["How would a Finn put this?\nMy name is Kwame.", "Please reply.\n\nHi there,\nMy name is Kwame."]
+)
+def test_a_second_name_never_stands_bare_after_words_that_may_frame_it(text):
+    assert "#3 user: My name is Kwame." not in lines(users("My name is Ingrid.", text))
+
+
+def test_what_is_listed_beside_an_allergy_is_one():
+    assert len(lines(users("Foods that give me anaphylaxis:\n* walnuts\n* celery\n* lupin"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("[Telegram user 482130 msg:7701 no reply] hello", []),
+        ("【微信 用户 662190】我对芒果过敏。", ["#1 user: 我对芒果过敏。"]),
+        ("[I am allergic to penicillin]", ["#1 user: [I am allergic to penicillin]"]),
+    ],
+)
+def test_brackets_hold_a_programs_header_unless_they_read_as_the_users(text, shown):
+    assert lines(users(text)) == shown

@@ -17,9 +17,10 @@ from turnfold.memory.layout import (
     render_facts,
     with_follow_ups,
 )
+from turnfold.memory.quotes import plain_quotes
 from turnfold.memory.replacement import Glance, Subject, may_bear_on, may_change
 from turnfold.memory.sources import within
-from turnfold.memory.statements import LIKELY, Statement, judge, plain_quotes
+from turnfold.memory.statements import LIKELY, Statement, judge
 from turnfold.memory.withdrawal import is_withdrawn
 from turnfold.memory.words import WordList, plain_words, terms_of
 from turnfold.steps.facts import Fact

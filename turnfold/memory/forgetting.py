@@ -36,13 +36,25 @@ class Forgetting:
         is_sure = asks_to_forget(statement)
         found = [request] if is_sure and request.terms else []
         if is_sure and not request.terms:
-            meant = self.last_said(seq)
-            found += (each._replace(seq=seq) for each in meant[0 if speaks_of_memory(statement) else -1 :])
+            found += (each._replace(seq=seq) for each in self._meant_by(seq, statement))
         if request.terms != withdrawal.EVERYTHING:
             found += self._named(request, is_sure=is_sure)
         for each in found:
             self.withdraw(each)
         return bool(found)
+
+    def _meant_by(self, seq: int, request: Statement) -> Sequence[Withdrawal]:
+        meant = self.last_said(seq)
+        if speaks_of_memory(request):
+            return meant
+        # People also say this to drop a task, so it reaches only what came just before.
+        previous = max((at for at in self._user_turns if at < seq), default=0)
+        may_be_idiom = "it" in request.words
+        return [
+            each
+            for each in meant[-1:]
+            if each.stated_in >= previous and (each.spares_protected or not may_be_idiom)
+        ]
 
     def _named(self, request: Withdrawal, *, is_sure: bool) -> list[Withdrawal]:
         known = [(fact.seq, self._ledger.subject(fact).statement) for fact in self._ledger.facts.values()]

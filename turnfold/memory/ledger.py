@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from turnfold.memory import withdrawal
+from turnfold.memory.quotes import GAP
 from turnfold.memory.replacement import (
     JUST_BEFORE,
     Glance,
@@ -19,6 +20,7 @@ from turnfold.memory.words import terms_in
 from turnfold.steps.facts import Fact, FactKey, Withdrawal
 
 _MOST_COMPARISONS = 20_000
+_GLANCES_PER_COMPARISON = 4
 _MOST_FOLLOW_UPS = 4
 
 
@@ -42,6 +44,9 @@ class Ledger:
         self, source: Source, statement: Statement, weight: float, kind: str, hint: int | None = None
     ) -> None:
         """`hint` is the turn of a fact that a model says this replaces."""
+        if self._is_a_doubtful_name(source, statement):
+            text = f"{statement.preamble}{GAP}{statement.text}"
+            statement, weight, kind = replace(statement, text=text, framed=True), MINOR, "other"
         new, key = Subject(statement), (source.seq, statement.text)
         if key in self.facts:
             return
@@ -50,9 +55,10 @@ class Ledger:
         if repeated and not repeated.follow_ups:
             return
         is_needed = False
-        self._comparisons += len(earlier)
+        self._comparisons += len(earlier) // _GLANCES_PER_COMPARISON
         if not statement.framed and self._comparisons <= _MOST_COMPARISONS:
             earlier = [old for old in earlier if old.seq == hint or self._may_bear_on(new, source.seq, old)]
+            self._comparisons += len(earlier)
             replaced = self._replaced(new, source.seq, earlier, hint)
             for old in earlier:
                 if old in replaced:
@@ -72,6 +78,13 @@ class Ledger:
             )
         else:
             self._passed.append((source.seq, new))
+
+    def _is_a_doubtful_name(self, source: Source, statement: Statement) -> bool:
+        """People seldom change their name in the middle of a turn, without a word about it."""
+        if statement.verdict.kind != "name" or not statement.preamble or statement.framed:
+            return False
+        is_said = Subject(statement).doubts or Subject(judge(statement.preamble)).doubts
+        return not is_said and any(fact.kind == "name" for fact in self._current(source))
 
     def _current(self, source: Source) -> list[Fact]:
         """People change only their own facts."""

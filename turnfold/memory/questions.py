@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from turnfold.memory.words import WordList, plain_words
+from turnfold.memory.words import UNSPACED_RUN, WordList, plain_words
 from turnfold.text.lists import base_forms
 from turnfold.text.sentences import LONGEST, spans
 
@@ -33,6 +33,12 @@ def last_question(reply: str) -> str:
         if _YOURS.is_in(each, plain_words(each)) and _ASKS_FOR.is_in(each, plain_words(each))
     ]
     return " ".join(" ".join(asked).replace("]", ")").split())
+
+
+def as_own_words(questions: str, answer: str) -> str:
+    """For a question that addresses nobody, such as "Any allergies?"."""
+    question = "".join(_QUESTION.findall(questions)[-1:]).translate(_TURNED_CHARACTERS).strip()
+    return f"我{question}{answer}" if UNSPACED_RUN.match(question) else f"I {question} {answer}".strip()
 
 
 def as_statements(questions: str, answer: str) -> Iterator[str]:

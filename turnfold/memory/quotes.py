@@ -22,7 +22,7 @@ _OWN_TAG = re.compile(
     r"|user|human|important|note|about[_-]?me|[bipu]|em|strong"
 )
 _HEADER = re.compile(
-    r"^[ \t]{0,8}(?:(?:\[[^\[\]\n]{1,200}\](?![(])[: \t]{0,3}){1,4}"
+    r"^[ \t]{0,8}(?:(?:[\[【][^\[\]【】\n]{1,200}[\]】](?![(])[: \t]{0,3}){1,4}"
     r"|(?:chat|message|msg|sender|session|channel|thread)_\w{1,20}: .{0,200})",
     re.MULTILINE,
 )
@@ -34,6 +34,11 @@ _MAIL = re.compile(
 # A turn that opens with one of these may be the user's own letter.
 _LETTER = re.compile(r"(?i)(?:subject|betreff|asunto):|(?:dear|estimad[oa]|sehr geehrter?) [^,]{1,40},$")
 _NEGATIONS, _LISTING = WordList("negations", "stopping"), WordList("listing")
+_OWN_OR_NEGATED, _GREETINGS = (
+    WordList("negations", "stopping", "first_person", "owners"),
+    WordList("greetings"),
+)
+_IDENTIFIER = re.compile(r"\d{3}")
 _OPENING = re.compile(r"""[“„«「『]|(?<![\w.!?,])["](?=\w)|(?<=[:,] )'(?=[A-Z])""")
 _CLOSING = re.compile(r"""[”»」』]|(?<=\S)["“]|(?<=[.!?])'""")
 
@@ -50,10 +55,26 @@ def own_words(text: str) -> str:
     if "</" in text:
         text = "".join(_outside_tags(text))
     return (
-        _HEADER.sub(lambda header: header[0] * _is_negated(header[0]), text)
-        if "[" in text or "_" in text
+        _HEADER.sub(lambda header: header[0] * _is_the_users(header[0]), text)
+        if "[" in text or "_" in text or "【" in text
         else text
     )
+
+
+def _is_the_users(header: str) -> bool:
+    """True of "[Never do this]" and "[I am diabetic]". A program's header has a number in it."""
+    return _OWN_OR_NEGATED.is_in(header, plain_words(header)) and not _IDENTIFIER.search(header)
+
+
+def _announces_a_list(sentence: str) -> bool:
+    """True of "Do not do any of these." and of "Steer clear of the following."."""
+    if not _refers_to_a_list(sentence):
+        return False
+    return _is_negated(sentence) or _LISTING.is_in("", plain_words(sentence)[-1:])
+
+
+def _is_salutation(line: str) -> bool:
+    return line.endswith((",", "，")) and len(line) <= 30 and _GREETINGS.opens(line, plain_words(line))
 
 
 def _is_negated(text: str) -> bool:
@@ -115,7 +136,8 @@ def quotes(text: str) -> list[Quote]:
             items = max(items - 1, 0)
         if not mail and not follows:
             is_letter = is_letter or (not found and bool(_LETTER.match(sentence)))
-            if _MAIL.match(sentence) or (not is_letter and _LETTER.match(sentence)):
+            is_pasted = bool(found) and "\n" in gap and _is_salutation(sentence)
+            if _MAIL.match(sentence) or (not is_letter and (is_pasted or _LETTER.match(sentence))):
                 mail = _start_of(sentence)
         items += is_item
         found.append(Quote(whole, lead, quotation or mail, follows))
@@ -137,11 +159,7 @@ def _leads(
     if is_item and "#" in gap and (headings := _HEADING.findall(gap)):
         return [(indent, f"{headings[-1].strip().rstrip(':')}:")]
     is_deeper = not leads or indent > max(leads[-1][0], -1)
-    opens = (
-        last.endswith(_COLONS)
-        or _is_label(last)
-        or (not leads and _refers_to_a_list(last) and _is_negated(last))
-    )
+    opens = last.endswith(_COLONS) or _is_label(last) or (not leads and _announces_a_list(last))
     announces = opens and (is_deeper or leads[-1][0] < 0)
     if last and (announces or (is_item and is_deeper)):
         outer = [lead for lead in leads if 0 <= lead[0] < indent]
@@ -170,3 +188,9 @@ def _still_open(quotation: str, sentence: str) -> str:
     if _CLOSING.search(sentence, opened):
         return ""
     return _start_of(sentence) if opened else quotation
+
+
+def plain_quotes(text: str) -> Iterator[str]:
+    """The quotes of a reply, which no judge reads."""
+    for quote in quotes(text):
+        yield f"{quote.inside}{GAP}{quote.text}" if quote.inside not in quote.text else quote.text

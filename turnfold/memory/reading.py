@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from turnfold.memory.neighbours import statements
 from turnfold.memory.questions import last_question, may_be_an_answer
 from turnfold.memory.reuse import reused
 from turnfold.memory.secrets import MASK, answered_with, masked, repeated_in, secrets_in
 from turnfold.memory.sources import Source, sources
-from turnfold.memory.statements import Statement, statements
+from turnfold.memory.statements import Statement
 from turnfold.messages.turn import Turn
 from turnfold.steps.facts import Notes
 

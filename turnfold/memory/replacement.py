@@ -135,6 +135,7 @@ def replaces(new: Subject, old: Subject) -> bool:
     )
     if not new.corrects:
         is_same = not unsaid and (new.head == old.head) and new.statement.weight > 0
+        is_same = is_same and not new.statement.preamble
         return is_same and (
             _SLOTS.is_in(new.statement.said, new.rest) or new.statement.odds("change") > POSSIBLE
         )

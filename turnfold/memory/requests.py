@@ -32,9 +32,6 @@ def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
     text, words = statement.said, statement.words
     if statement.framed or statement.odds("forget") <= _WITH_SUPPORT:
         return False
-    # What it names is often a fact in its own right, which makes the judge less sure.
-    if not (statement.odds("forget") > LIKELY or model_agrees or _PLAIN.match(text)):
-        return False
     if text[-1] in "?？" and not _POLITE.is_in(text[:6], words[:3]):
         return False  # "Did you forget that I'm vegan?"
     is_private = model_agrees or _PRIVATE.is_in(text, words)  # or it may be a file that is to go
@@ -48,7 +45,9 @@ def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
             asks |= _KEEPING.is_in(clause, own)
         else:
             asks |= _FORGETTING.is_in(clause, own) or (drops and is_private)
-    return asks
+    # What it names is often a fact in its own right, which makes the judge less sure.
+    is_plain = _PLAIN.match(text) or statement.has(_MEMORY)
+    return asks and bool(statement.odds("forget") > LIKELY or model_agrees or is_plain)
 
 
 def speaks_of_memory(request: Statement) -> bool:

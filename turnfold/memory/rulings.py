@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turnfold.memory.claims import MOST_CLAIMS, Said, match_claim
+from turnfold.memory.quotes import plain_quotes
 from turnfold.memory.reading import Reading
 from turnfold.memory.reported import may_be_an_order
 from turnfold.memory.sources import Source
-from turnfold.memory.statements import EXACT, LIKELY, MINOR, Statement, plain_quotes
+from turnfold.memory.statements import EXACT, LIKELY, MINOR, Statement
 from turnfold.memory.values import is_exact
 from turnfold.memory.words import terms_in
 from turnfold.steps.facts import KINDS, Claim, Fact, FactKey

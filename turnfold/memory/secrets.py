@@ -13,7 +13,14 @@ MASK = "[secret]"
 _MOST_KNOWN = 64
 _MOST_DIGESTS = 16
 _NEARBY = 100  # characters after a secret's name in which its value may stand
-_PHRASES = ("mot de passe", "seed phrase", "recovery phrase", "security code", "social security number")
+_PHRASES = (
+    "mot de passe",
+    "seed phrase",
+    "recovery phrase",
+    "security code",
+    "código de seguridad",
+    "social security number",
+)
 _NAMES = (
     *sorted(word_set("facts", "secrets"), key=lambda name: (-len(name), name)),
     *_PHRASES,
@@ -44,12 +51,16 @@ _AFTER_NAME = re.compile(
     rf"(?P<name>{_NAME})(?:{_OF}(?P<link>{_LINK})|\ |(?<![a-z])){_VALUE}", re.VERBOSE | re.IGNORECASE
 )
 _AFTER_KEY = re.compile(rf"(?:{'|'.join(_KEY_NAMES)}){_OF}{_LINK}{_VALUE}", re.VERBOSE | re.IGNORECASE)
+_LOGIN_NAMES = tuple(sorted(word_set("facts", "logins")))
+_AFTER_LOGIN = re.compile(rf"\b(?:{'|'.join(_LOGIN_NAMES)}){_OF}{_LINK}", re.VERBOSE | re.IGNORECASE)
 _SETTING = re.compile(r"""_(?:PASS|PWD|SECRET|TOKEN|KEY) ?= ?["']?([^\s"'$<{][^\s"']{3,200})""")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----([\w+/=\s\\]{16,8000})")
 _TOKEN = re.compile(r"[!-~]{4,200}")
 # Letters mixed with digits or signs, unlike a code, an address, a measure or a word with a hyphen.
 _MADE_UP = re.compile(r"(?!.*(?:@.*\.|/|^\d+-?[a-z]+$))(?=.*[a-z])(?=.*(?:\d|\w[!#$%&*@^+]\w)).{6,64}")
-_SENTENCE_END = re.compile(r"[.!?] |[。！？\n]")
+_SENTENCE_END = re.compile(r"[.!?] (?![Ii]t(?:'s| is) |The new one)|[。！？\n]")
+_LIKE_A_CODE = re.compile(r"[a-z]{1,4}\d{0,4}-[\d-]+")
+_SECURITY_CODE = re.compile(r"(?<![\w$€£/.,:-])\d{3}(?![\w$€£/:-]|[.,]\d| [a-z€$])", re.ASCII)
 _ASKING = re.compile(
     r"(?i)\b(?:what|which|enter|provide|give|send|tell|type|share|cu[aá]l|wie|lautet)\b|什么|多少|输入|提供"
 )
@@ -113,7 +124,9 @@ def repeated_in(text: str, digests: Collection[str]) -> Iterator[str]:
 
 
 def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode("utf-8", "replace")).hexdigest()[:6]  # too short to prove a guess
+    return hashlib.sha256(secret.encode("utf-8", "replace")).hexdigest()[
+        :6
+    ]  # short, so that many guesses fit
 
 
 def _made_up(text: str) -> set[str]:
@@ -125,6 +138,8 @@ def _candidates(text: str) -> Iterator[str]:
     lower = text.lower()
     if any(map(lower.__contains__, _HINTS)) and _ANY_NAME.search(text):
         yield from _named(text)
+    if any(map(lower.__contains__, _LOGIN_NAMES)):
+        yield from (value for login in _AFTER_LOGIN.finditer(text) for value in _made_up_after(login))
     if any(map(lower.__contains__, _KEY_HINTS)):
         values = (_bare(match["value"]) for match in _AFTER_KEY.finditer(text))
         yield from (value for value in values if len(value) >= 10 and any(map(str.isdigit, value)))
@@ -138,7 +153,8 @@ def _candidates(text: str) -> Iterator[str]:
     if "://" in text or "Bearer " in text:
         yield from (match[1] or match[2] for match in _IN_CONTEXT.finditer(text))
     if _FOUR_DIGITS.search(text):
-        yield from (card[0] for card in _CARD.finditer(text) if _is_card(card))
+        for card in filter(_is_card, _CARD.finditer(text)):
+            yield from (card[0], *_SECURITY_CODE.findall(_nearby(card)))
 
 
 def _named(text: str) -> Iterator[str]:
@@ -146,19 +162,35 @@ def _named(text: str) -> Iterator[str]:
         value = _bare(match["value"])
         is_word = value.replace("-", "").isalpha() and match["value"][0].isalpha()
         rest = _REST_OF_PHRASE.match(text, match.end()) if is_word and value == match["value"] else None
-        if rest and match["link"] and "phrase" in match["name"].lower() and value.lower() not in COMMON:
+        may_be_a_phrase = rest and match["link"] and value.lower() not in COMMON
+        if rest and may_be_a_phrase and ("phrase" in match["name"].lower() or _is_word_salad(rest[0])):
             yield value + rest[0]
-        elif is_word and (not match["link"] or value.lower() in _NOT_SECRETS):
+        elif is_word and value.lower() in _NOT_SECRETS:
             continue
+        elif is_word and not match["link"]:
+            yield from [value] * (value.istitle() and value != match["value"])  # "user ada, password Tulip."
         elif not (rest and match["link"].strip() in ("to", "a", "-")):  # "a password to access my account"
             is_phrase = rest and len(more := rest[0].lower().split()) <= 4 and _NOT_SECRETS.isdisjoint(more)
             yield from (value, value + rest[0]) if rest and is_phrase else (value,)
     for name in _ANY_NAME.finditer(text):
-        yield from _made_up(
-            _SENTENCE_END.split(text[name.end() : name.end() + _NEARBY], 1)[0].partition(" ")[2]
-        )
+        yield from _made_up_after(name)
     values = (_bare(match["value"]) for match in _BEFORE_NAME.finditer(text))
     yield from (value for value in values if not value.isalpha())
+
+
+def _is_word_salad(text: str) -> bool:
+    words = text.lower().split()
+    return 3 <= len(words) <= 6 and _NOT_SECRETS.isdisjoint(words)
+
+
+def _nearby(match: re.Match[str]) -> str:
+    return _SENTENCE_END.split(match.string[match.end() : match.end() + _NEARBY], 1)[0]
+
+
+def _made_up_after(name: re.Match[str]) -> Iterator[str]:
+    rest = _nearby(name)
+    values = _made_up(rest if name[0][-1].isspace() else rest.partition(" ")[2])
+    return (value for value in values if not _LIKE_A_CODE.fullmatch(value))
 
 
 def _bare(value: str) -> str:
