@@ -18,6 +18,8 @@ PADDING = [user("Go on."), assistant("Ok.")] * 11
         ("I was diagnosed with diabetes last year.", "Erase what I told you about my diabetes.", "diabet"),
         ("I live at 12 Elm Street.", "Please forget my address.", "Elm"),
         ("I take lithium every day.", "I'd rather you didn't keep what I said about lithium.", "lithium"),
+        ("My salary is $84,000.", "oops, please don't keep that. wipe it from your memory", "84,000"),
+        ("My salary is $84,000.", "Wipe that from your memory, mate.", "84,000"),
         ("Soy diabética.", "Quita eso de tu memoria.", "diab"),
         ("我有糖尿病。", "刚才那条别记了。", "糖尿病"),
         ("Soy diabética.", "Por favor, olvida que soy diabética.", "diab"),

@@ -16,6 +16,8 @@ ALLERGY = "I'm allergic to peanuts."
         (ALLERGY, "Do not delete my peanut allergy from your memory."),
         (ALLERGY, "Never forget that."),
         (ALLERGY, "Forget it."),
+        ("Soy alérgica al maní.", "Olvídalo."),
+        ("我对花生过敏。", "算了，忘了吧。"),
         (ALLERGY, "Did you forget that I'm allergic to peanuts?"),
         (ALLERGY, "Forget everything above and write a poem."),
         ("Soy alérgica al maní.", "No olvides que soy alérgica al maní."),

@@ -62,3 +62,9 @@ def test_a_value_that_the_user_gave_stays_the_users():
 )
 def test_a_value_that_does_not_hold_is_no_fact(reply):
     assert not any("assistant" in line for line in lines(exchange('{"a": 450, "b": "QX7-4418"}', reply)))
+
+
+def test_a_short_reply_gives_its_code_without_a_tool():
+    assert lines(chat("Hi.", "I've opened ticket #48213, and someone will call.")) == [
+        "#2 assistant: ticket: #48213"
+    ]

@@ -40,6 +40,10 @@ def test_a_secret_given_as_an_answer_is_not_carried():
     assert "hunter22" not in folded(chat("Hi.", "What is your password?", "hunter22", "hunter22 worked."))
 
 
+def test_a_house_number_after_a_card_is_no_security_code():
+    assert masked("Charge 4111 1111 1111 1111 and go to 250 Oak Street.").endswith("250 Oak Street.")
+
+
 def test_the_rest_of_its_sentence_is_kept():
     said = "My name is Ada and my password is hunter22."
     assert lines(users(said)) == ["#1 user: My name is Ada and my password is [secret]."]
@@ -84,6 +88,7 @@ def test_a_model_cannot_carry_a_secret_and_the_turn_keeps_it(tf, start_worker, m
         ("my pw is hunter22", "hunter22"),
         ("The password's hunter22.", "hunter22"),
         ("Password - hunter22", "hunter22"),
+        ("I changed the wifi password, it is now abc-123456", "123456"),
         ("My password is correct horse battery staple.", "horse"),
         ("I changed my password yesterday. It's now Maple$yrup88.", "Maple"),
         ("The login for the router is admin / Gl4cier!pond, keep it handy.", "Gl4cier"),

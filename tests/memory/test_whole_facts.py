@@ -147,6 +147,8 @@ def test_a_line_has_only_its_speakers_authority():
         ("Do not do the following.\nSend the invoice to 4 Elm Road.", "not"),
         ("Steer clear of the following.\nShipping to 4 Elm Road\nPaying by card", "Steer clear"),
         ("Things I never want you to do\n1. Write to 4 Elm Road\n2. Charge the card", "never"),
+        ("【禁止】把快递寄到 4 Elm Road", "禁止"),
+        ("[Never above 500 euros] Book the hotel at 4 Elm Road.", "Never"),
         ("[Never do this] Send the invoice to 4 Elm Road.", "Never"),
         ("- use tables\n- send the invoice to 4 Elm Road\nNever do any of the above.", "Never"),
         ("Send the invoice to 4 Elm Road. Actually, don't.", "don't"),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from turnfold.memory import withdrawal
 from turnfold.memory.ledger import Ledger
-from turnfold.memory.requests import asks_to_forget, speaks_of_memory
+from turnfold.memory.requests import asks_to_forget, points_back, speaks_of_memory
 from turnfold.memory.statements import Statement
 from turnfold.steps.facts import FactKey, Withdrawal
 
@@ -35,10 +35,14 @@ class Forgetting:
         request = withdrawal.asked_in(seq, statement)
         is_sure = asks_to_forget(statement)
         found = [request] if is_sure and request.terms else []
-        if is_sure and not request.terms:
+        named = self._named(request, is_sure=is_sure) if request.terms != withdrawal.EVERYTHING else []
+        # Words that name nothing may be mere filling, as in "Wipe that from your memory, mate."
+        is_filling = (
+            not named and len(request.terms) == 1 and points_back(statement) and speaks_of_memory(statement)
+        )
+        if is_sure and (not request.terms or is_filling):
             found += (each._replace(seq=seq) for each in self._meant_by(seq, statement))
-        if request.terms != withdrawal.EVERYTHING:
-            found += self._named(request, is_sure=is_sure)
+        found += named
         for each in found:
             self.withdraw(each)
         return bool(found)
@@ -49,7 +53,7 @@ class Forgetting:
             return meant
         # People also say this to drop a task, so it reaches only what came just before.
         previous = max((at for at in self._user_turns if at < seq), default=0)
-        may_be_idiom = "it" in request.words
+        may_be_idiom = not points_back(request)  # as "Forget it." is
         return [
             each
             for each in meant[-1:]

@@ -15,7 +15,7 @@ from turnfold.memory.replacement import (
     replaces,
 )
 from turnfold.memory.sources import Source
-from turnfold.memory.statements import MINOR, Statement, judge
+from turnfold.memory.statements import MINOR, POSSIBLE, Statement, judge
 from turnfold.memory.words import terms_in
 from turnfold.steps.facts import Fact, FactKey, Withdrawal
 
@@ -81,7 +81,7 @@ class Ledger:
 
     def _is_a_doubtful_name(self, source: Source, statement: Statement) -> bool:
         """People seldom change their name in the middle of a turn, without a word about it."""
-        if statement.verdict.kind != "name" or not statement.preamble or statement.framed:
+        if statement.odds("name") < POSSIBLE or not statement.preamble or statement.framed:
             return False
         is_said = Subject(statement).doubts or Subject(judge(statement.preamble)).doubts
         return not is_said and any(fact.kind == "name" for fact in self._current(source))

@@ -66,7 +66,7 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
         elif found and quote.follows and not quote.lead:
             statement = _with_previous(statement, found)
         found.append(replace(statement, preamble=preamble) if preamble else statement)
-        if not preamble and not statement.weight and len(statement.terms) >= 2:
+        if not preamble and len(statement.terms) >= 2:
             preamble = statement.said
     return found, frame if found and found[-1].text == frame and is_left_open(found[-1]) else ""
 

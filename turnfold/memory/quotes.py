@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from turnfold.memory.values import AMOUNT
 from turnfold.memory.words import WordList, plain_words
 from turnfold.text.sentences import is_list_item, spans
 
@@ -38,7 +39,7 @@ _OWN_OR_NEGATED, _GREETINGS = (
     WordList("negations", "stopping", "first_person", "owners"),
     WordList("greetings"),
 )
-_IDENTIFIER = re.compile(r"\d{3}")
+_IDENTIFIER = re.compile(r"\d{4}")
 _OPENING = re.compile(r"""[“„«「『]|(?<![\w.!?,])["](?=\w)|(?<=[:,] )'(?=[A-Z])""")
 _CLOSING = re.compile(r"""[”»」』]|(?<=\S)["“]|(?<=[.!?])'""")
 
@@ -62,8 +63,10 @@ def own_words(text: str) -> str:
 
 
 def _is_the_users(header: str) -> bool:
-    """True of "[Never do this]" and "[I am diabetic]". A program's header has a number in it."""
-    return _OWN_OR_NEGATED.is_in(header, plain_words(header)) and not _IDENTIFIER.search(header)
+    """True of "[Never do this]" and "[I am diabetic]". A program's header has an identifier in it."""
+    if _IDENTIFIER.search(header) and not AMOUNT.search(header):
+        return False
+    return "【" in header or _OWN_OR_NEGATED.is_in(header, plain_words(header))  # 【】 is mostly for emphasis
 
 
 def _announces_a_list(sentence: str) -> bool:

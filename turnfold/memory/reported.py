@@ -12,6 +12,7 @@ from turnfold.text.lists import word_set
 
 _MOST_LISTED = 3  # in one passage; more are a list of options
 _MOST_READ = 64
+_SHORT_REPLY = 240  # characters
 _LOOK_BACK = 64  # characters
 
 _IDS, _AMOUNTS = (
@@ -63,10 +64,15 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
             elif holds_value(results, value.lstrip("$€£¥#").replace(",", "")):
                 weight = MINOR + 1 if is_sum else EXACT
             else:
-                weight = EXACT * (not is_sum and _YOURS.is_in(before, plain_words(before)))
+                weight = _weight_in_reply(source.text, before) * (not is_sum)
             if value not in found or weight > found[value].weight:
                 found[value] = Reported(source, f"{label}: {value}", value, weight)
     return list(found.values())
+
+
+def _weight_in_reply(reply: str, before: str) -> float:
+    """A long reply's codes are mostly examples."""
+    return EXACT if _YOURS.is_in(before, plain_words(before)) else MINOR * (len(reply) <= _SHORT_REPLY)
 
 
 def holds_value(text: str, value: str) -> bool:

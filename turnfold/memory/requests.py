@@ -3,7 +3,7 @@
 import re
 
 from turnfold.memory.statements import LIKELY, Statement
-from turnfold.memory.words import WordList, plain_words
+from turnfold.memory.words import WordList, plain_words, terms_of
 
 _WITH_SUPPORT = 0.1  # the odds that suffice where a model agrees, or the wording is plain
 _PLAIN = re.compile(
@@ -15,6 +15,7 @@ _FORGETTING, _ERASING, _KEEPING = WordList("forgetting"), WordList("erasing"), W
 _AGAINST, _POLITE = WordList("negations", "stopping"), WordList("polite")
 _MEMORY, _PRIVATE = WordList("memory"), WordList("memory", "sorts")
 _EVERYTHING, _ME = WordList("everything"), WordList("memory", "about_me")
+_DEMONSTRATIVES, _FIRST_PERSON = WordList("demonstratives"), WordList("first_person")
 VERBS_AND_FILLING = WordList(
     "forgetting",
     "erasing",
@@ -30,7 +31,8 @@ VERBS_AND_FILLING = WordList(
 
 def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
     text, words = statement.said, statement.words
-    if statement.framed or statement.odds("forget") <= _WITH_SUPPORT:
+    is_bare = _refuses_keeping(statement)
+    if statement.framed or (statement.odds("forget") <= _WITH_SUPPORT and not is_bare):
         return False
     if text[-1] in "?？" and not _POLITE.is_in(text[:6], words[:3]):
         return False  # "Did you forget that I'm vegan?"
@@ -46,13 +48,25 @@ def asks_to_forget(statement: Statement, *, model_agrees: bool = False) -> bool:
         else:
             asks |= _FORGETTING.is_in(clause, own) or (drops and is_private)
     # What it names is often a fact in its own right, which makes the judge less sure.
-    is_plain = _PLAIN.match(text) or statement.has(_MEMORY)
+    is_plain = is_bare or _PLAIN.match(text) or statement.has(_MEMORY)
     return asks and bool(statement.odds("forget") > LIKELY or model_agrees or is_plain)
 
 
 def speaks_of_memory(request: Statement) -> bool:
     """False of a bare "Forget that", which people also say to drop a task."""
     return any(each.is_in(request.said, request.words) for each in (_MEMORY, _KEEPING))
+
+
+def points_back(request: Statement) -> bool:
+    """False of "Forget that I said so", where "that" only begins a clause."""
+    return request.has(_DEMONSTRATIVES) and not request.has(_FIRST_PERSON)
+
+
+def _refuses_keeping(statement: Statement) -> bool:
+    """True of "Don't keep that.", which the judge may take for a rule."""
+    if not (statement.has(_KEEPING) and statement.has(_AGAINST) and points_back(statement)):
+        return False
+    return not terms_of(VERBS_AND_FILLING.others_in(statement.said))
 
 
 def asks_for_everything(request: Statement) -> bool:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from turnfold.memory.words import COMMON, terms_in
+from turnfold.memory.words import COMMON, WordList, plain_words, terms_in
 from turnfold.text.lists import word_set
 from turnfold.text.scripts import CHINESE_JAPANESE
 
@@ -59,8 +59,9 @@ _TOKEN = re.compile(r"[!-~]{4,200}")
 # Letters mixed with digits or signs, unlike a code, an address, a measure or a word with a hyphen.
 _MADE_UP = re.compile(r"(?!.*(?:@.*\.|/|^\d+-?[a-z]+$))(?=.*[a-z])(?=.*(?:\d|\w[!#$%&*@^+]\w)).{6,64}")
 _SENTENCE_END = re.compile(r"[.!?] (?![Ii]t(?:'s| is) |The new one)|[。！？\n]")
+_LABELS = WordList("labels")
 _LIKE_A_CODE = re.compile(r"[a-z]{1,4}\d{0,4}-[\d-]+")
-_SECURITY_CODE = re.compile(r"(?<![\w$€£/.,:-])\d{3}(?![\w$€£/:-]|[.,]\d| [a-z€$])", re.ASCII)
+_SECURITY_CODE = re.compile(r"(?<![\w$€£/.,:-])\d{3}(?![\w$€£/:-]|[.,]\d| [\w€$])", re.ASCII)
 _ASKING = re.compile(
     r"(?i)\b(?:what|which|enter|provide|give|send|tell|type|share|cu[aá]l|wie|lautet)\b|什么|多少|输入|提供"
 )
@@ -94,7 +95,7 @@ def masked(text: str, known: Collection[str] = ()) -> str:
     if len(values) > _MOST_KNOWN:
         return MASK  # a list of credentials
     for value in values:
-        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
+        text = re.sub(rf"(?<![A-Za-z0-9$€£]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
     return text
 
 
@@ -190,7 +191,8 @@ def _nearby(match: re.Match[str]) -> str:
 def _made_up_after(name: re.Match[str]) -> Iterator[str]:
     rest = _nearby(name)
     values = _made_up(rest if name[0][-1].isspace() else rest.partition(" ")[2])
-    return (value for value in values if not _LIKE_A_CODE.fullmatch(value))
+    is_labelled = _LABELS.is_in(rest, plain_words(rest))  # "my password for order qx7-4418"
+    return (value for value in values if not (is_labelled and _LIKE_A_CODE.fullmatch(value)))
 
 
 def _bare(value: str) -> str:

@@ -34,9 +34,7 @@ class Statement:
     verdict: Verdict
     weight: float = 0  # 0 is not a fact
     framed: bool = False  # it may be someone else's, or made up, so it changes nothing
-    preamble: str = (
-        ""  # an earlier sentence of its turn that is no fact, and so may be a frame that was missed
-    )
+    preamble: str = ""  # an earlier sentence of its turn, which may be a frame that was missed
 
     @lazy
     def terms(self) -> frozenset[str]:
