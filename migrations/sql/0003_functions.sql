@@ -1161,7 +1161,8 @@ CREATE OR REPLACE FUNCTION turnfold.read_view(
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text, utc_offset smallint
 )
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
 DECLARE
     h record;
     earlier integer;
@@ -1304,3 +1305,5 @@ BEGIN
     END LOOP;
     RETURN start;
 END $$;
+
+ALTER FUNCTION turnfold.read_turns SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off;

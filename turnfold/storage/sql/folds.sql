@@ -64,7 +64,8 @@ END $$;
 CREATE FUNCTION turnfold.read_turns(
     conversation text, after_seq integer, count_from integer, through integer, max_tokens bigint
 ) RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
 DECLARE
     past integer;
 BEGIN

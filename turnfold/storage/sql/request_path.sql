@@ -123,13 +123,15 @@ $$;
 
 -- The first row has only `head` and `facts`, and the others are the turns. STABLE gives all one snapshot.
 -- `fits` says that the reader will fit them to `max_tokens`, or else to the policy's.
+-- One long conversation skews the estimates for all, so the settings leave only a walk along the index.
 CREATE FUNCTION turnfold.read_view(
     conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
 ) RETURNS TABLE (
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text, utc_offset smallint
 )
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
 DECLARE
     h record;
     earlier integer;
