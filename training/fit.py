@@ -1,4 +1,4 @@
-"""Fits the local judge's weights, or measures them on each source with that source left out."""
+"""Fits the local judge's weights, or measures them on each kind of conversation with that kind left out."""
 
 import argparse
 import gzip
@@ -24,8 +24,13 @@ _FRAMED_EMPHASIS = 0.1  # after "Translate this:", nothing in "My name is Luc" i
 _FLAG_EMPHASIS = 3  # flags are rare
 _OTHER_LANGUAGE_EMPHASIS = 3  # they have few sentences
 _SLOPPY = 0.12  # the share of lasting sentences that lose their capitals and full stop
-_ENGLISH = {"advice", "companion", "friends", "orders", "plain", "service", "tasks", "work"}
-_ENGLISH |= {"catching_up", "musings", "longmemeval_personal", "longmemeval_tasks", "tau_bench"}
+_KINDS_OF_CONVERSATION = {
+    "small talk": ("catching_up", "companion", "friends", "musings"),
+    "advice": ("advice", "longmemeval_personal", "plain"),
+    "one-off tasks": ("longmemeval_tasks", "orders", "tasks"),
+    "work and services": ("service", "tau_bench", "work"),
+}
+_ENGLISH = {source for sources in _KINDS_OF_CONVERSATION.values() for source in sources}
 _SMALLEST = 4  # steps; a feature whose weights all stay below this is left out
 
 
@@ -104,7 +109,8 @@ def measure(examples: list[Example]) -> None:
     ends = {
         source: found[len(found) * 4 // 5 :] for source, found in sources.items() if source not in _ENGLISH
     }
-    for held in [*({source: sources[source]} for source in sorted(_ENGLISH)), dict(sorted(ends.items()))]:
+    kinds = [{source: sources[source] for source in names} for names in _KINDS_OF_CONVERSATION.values()]
+    for held in [*kinds, dict(sorted(ends.items()))]:
         left_out = {id(example) for found in held.values() for example in found}
         weights = judge.parse_weights(fit([example for example in examples if id(example) not in left_out]))
         for source, found in held.items():

@@ -99,10 +99,10 @@ class Operations:
         if query is not None:
             check_query(query, self.settings)
         count = self._resources.count
-        reading = partial(read_view, id, count, fits=True, max_tokens=max_tokens and min(max_tokens, MAX_SEQ))
-        read = yield from reading()
+        most = max_tokens and min(max_tokens, MAX_SEQ)
+        read = yield from read_view(id, count, fits=True, max_tokens=most)
         if read and read.held_back and _draft(read, max_tokens, count).is_over_budget:
-            read = yield from reading(newest=True)
+            read = yield from read_view(id, count, newest=True, fits=True, max_tokens=most)
         if read is None:
             self._results.forget(id)
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))

@@ -1161,8 +1161,7 @@ CREATE OR REPLACE FUNCTION turnfold.read_view(
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text, utc_offset smallint
 )
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
-SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     h record;
     earlier integer;
@@ -1256,11 +1255,19 @@ BEGIN
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
+    IF trimmed_seqs IS NULL THEN
+        -- Nearly every read ends here, and need not look for trims at each turn.
+        RETURN QUERY
+        SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
+            t.message::text, t.request::text, NULL, NULL, t.utc_offset
+        FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
+        RETURN;
+    END IF;
     RETURN QUERY
     SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
         coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
         t.utc_offset
-    FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
+    FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.summary_of_exchange(conversation text) RETURNS integer
@@ -1286,7 +1293,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.exchange_start(conversation text, last_seq integer, most_turns bigint, most_tokens bigint)
 RETURNS integer
-LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     t record;
     start integer;

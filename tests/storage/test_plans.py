@@ -4,10 +4,10 @@ import psycopg
 
 from tests.support.chats import chat
 
+# With these, 30,000 turns look as a million do by default.
 MISLEADING = """
-SET random_page_cost = 1000; SET cpu_operator_cost = 0;
-SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
-SET min_parallel_table_scan_size = 0; SET min_parallel_index_scan_size = 0; SET jit_above_cost = 0;
+SET random_page_cost = 1000; SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0;
+SET min_parallel_table_scan_size = '256kB'; SET min_parallel_index_scan_size = '64kB';
 """
 EXPLAINING = """
 LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_nested_statements = on;
@@ -15,8 +15,9 @@ SET auto_explain.log_level = notice
 """
 
 
-def test_turns_are_read_along_their_index_whatever_the_planner_believes(tf, database_url):
-    tf.append("c", chat(3000))
+def test_turns_are_read_along_their_index_beside_a_huge_conversation(tf, database_url):
+    for _ in range(10):
+        tf.append("c", chat(3000))
     plans = []
     with psycopg.connect(database_url, autocommit=True) as connection:
         connection.execute("ANALYZE turnfold.turns")
@@ -26,4 +27,4 @@ def test_turns_are_read_along_their_index_whatever_the_planner_believes(tf, data
         connection.execute("SELECT FROM turnfold.read_turns('c', 0, 0, 3000, 1000)")
     reads = [plan for plan in plans if " on turns" in plan]
     assert len(reads) > 3
-    assert [plan for plan in reads if any(node in plan for node in ("Bitmap", "Gather", "JIT"))] == []
+    assert [plan for plan in reads if "Bitmap" in plan or "Gather" in plan] == []

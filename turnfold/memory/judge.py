@@ -111,5 +111,8 @@ def shipped_weights() -> Weights:
 
 @cache
 def _read_weights() -> Weights:
-    packed = (files("turnfold.memory") / WEIGHTS_FILE).read_bytes()
-    return parse_weights(gzip.decompress(packed).decode().split("\n"))
+    with (
+        (files("turnfold.memory") / WEIGHTS_FILE).open("rb") as packed,
+        gzip.open(packed, "rt", encoding="utf-8") as lines,
+    ):
+        return parse_weights(lines)

@@ -14,7 +14,7 @@ from turnfold.messages.turn import Turn, offset_of, zone_at
 from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.text.tokens import Counter, count_text
 
-_OTHER_COLUMNS, _MESSAGE = itemgetter(0, 1, 2, 3, 5), itemgetter(4)
+_MESSAGE = itemgetter(4)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PARSED_AT_ONCE = 2**20  # characters
 _STORE = (
@@ -22,6 +22,7 @@ _STORE = (
 )
 _OFFSETS = "offsets => %s::smallint[]"
 _APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true, {_OFFSETS})"
+_APPEND_PLAIN = f"SELECT * FROM {_STORE}, briefly => true)"  # each parameter costs the driver time
 _APPEND_AFTER = (
     f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json, "
     f"briefly => true, {_OFFSETS})"
@@ -80,6 +81,8 @@ def append(
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
     columns, offsets = _columns(turns)
     params = (conversation_id, *columns, key, policy, request, offsets)
+    if not (in_transaction or request or offsets):
+        sql, params = _APPEND_PLAIN, params[:-2]
     rows = yield Statement(sql, params, patient=len(turns) > 1000, hot=True)
     return Appended(*rows[0])
 
@@ -142,15 +145,13 @@ def to_turns(rows: Rows, count: Counter = count_text) -> list[Turn]:
     recount = count is not count_text
     return [
         Turn(
-            seq,
+            row[0],
             message,
-            (_EPOCH if offset is None else _epoch_at(offset)) + timedelta(0, at),
-            count_message(message, count) if tokens is None or recount else tokens,
-            pinned,
+            (_EPOCH if row[5] is None else _epoch_at(row[5])) + timedelta(0, row[3]),
+            count_message(message, count) if row[1] is None or recount else row[1],
+            row[2],
         )
-        for (seq, tokens, pinned, at, offset), message in zip(
-            map(_OTHER_COLUMNS, rows), messages, strict=True
-        )
+        for row, message in zip(rows, messages, strict=True)
     ]
 
 

@@ -15,10 +15,14 @@ from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.text.tokens import Counter, count_text
 
-_READ = (
-    "SELECT seq, tokens, pinned, at, message, utc_offset, request, head, facts "
-    "FROM turnfold.read_view(%s, %s, %s, %s)"
-)
+# The first row's head comes in place of a message, and its facts in place of a request.
+_COLUMNS = "seq, tokens, pinned, at, coalesce(message, head), utc_offset, coalesce(request, facts)"
+# Each parameter and column costs the driver time, so the flags are part of the text.
+_READS = {
+    (newest, fits): f"SELECT {_COLUMNS} FROM turnfold.read_view(%s, {newest}, {fits}, %s)"
+    for newest in (False, True)
+    for fits in (False, True)
+}
 _NOTES = """
 SELECT s.notes FROM turnfold.conversations c
 JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary WHERE c.id = %s
@@ -44,10 +48,10 @@ def read_view(
 
     A caller that `fits` the view to `max_tokens`, or to the policy's, is spared large turns beyond that.
     """
-    rows = yield Statement(_READ, (conversation_id, newest, fits, max_tokens), binary=True, hot=True)
+    rows = yield Statement(_READS[newest, fits], (conversation_id, max_tokens), binary=True, hot=True)
     if not rows:
         return None
-    *_, head, facts = rows.pop(0)
+    *_, head, _, facts = rows.pop(0)
     head = json.loads(head)
     summary = to_summary(head, facts) if head["number"] else Summary()
     if count is not count_text:
@@ -58,7 +62,7 @@ def read_view(
     has_gaps = recent > 0 and (len(turns) < recent or turns[-recent].seq != summary.start_after + 1)
     if has_gaps:
         turns = _whole_groups(turns, summary.start_after, newest_user, last_seq)
-    requests = {seq: json.loads(request) for seq, _, _, _, _, _, request, _, _ in rows if request}
+    requests = {seq: json.loads(request) for seq, _, _, _, _, _, request in rows if request}
     turns = changed(turns, summary, count)
     view = View(summary, turns, last_seq, newest_user, head["redactions"], head["changed_through"], requests)
     return Read(view, stored_policy(head["policy"]), head["due"], head["held_back"])

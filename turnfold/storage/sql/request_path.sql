@@ -123,15 +123,15 @@ $$;
 
 -- The first row has only `head` and `facts`, and the others are the turns. STABLE gives all one snapshot.
 -- `fits` says that the reader will fit them to `max_tokens`, or else to the policy's.
--- One long conversation skews the estimates for all, so the settings leave only a walk along the index.
+-- One long conversation skews the estimates for all, so each range has two ends: an open one would start
+-- parallel workers. A further setting would cost every call.
 CREATE FUNCTION turnfold.read_view(
     conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
 ) RETURNS TABLE (
     seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
     head text, facts text, utc_offset smallint
 )
-LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
-SET enable_bitmapscan = off SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     h record;
     earlier integer;
@@ -225,11 +225,19 @@ BEGIN
         FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
     END IF;
+    IF trimmed_seqs IS NULL THEN
+        -- Nearly every read ends here, and need not look for trims at each turn.
+        RETURN QUERY
+        SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
+            t.message::text, t.request::text, NULL, NULL, t.utc_offset
+        FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
+        RETURN;
+    END IF;
     RETURN QUERY
     SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
         coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
         t.utc_offset
-    FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq >= newest_from ORDER BY t.seq;
+    FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
 END $$;
 
 -- A new summary would cost a tool exchange its thinking. This gives the one that the exchange was made from (0 for
@@ -258,7 +266,7 @@ END $$;
 -- Where the results at the end of a conversation begin, with the calls before them. NULL if it ends otherwise.
 CREATE FUNCTION turnfold.exchange_start(conversation text, last_seq integer, most_turns bigint, most_tokens bigint)
 RETURNS integer
-LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     t record;
     start integer;
