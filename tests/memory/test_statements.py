@@ -156,3 +156,8 @@ def test_only_the_users_own_words_become_facts():
 def test_values_at_both_ends_of_a_huge_turn_are_found():
     text = "My code is QX7-4418. " + "And so it went on. " * 100_000 + "My PIN is 4417."
     assert texts(facts_of(user(1, text))) == ["My code is QX7-4418.", "My PIN is 4417."]
+
+
+def test_a_labelled_code_is_a_fact_though_its_sentence_is_impersonal():
+    said = "Order QX7-4418 has not arrived."
+    assert facts_of(user(1, f"My name is Ada. {said}"))[-1].text == said

@@ -37,7 +37,7 @@ def test_a_fold_is_due_past_twenty_turns_and_keeps_the_last_ten(tf, start_worker
     [row] = sql(
         "SELECT parent, step, model, prompt_version, prompt_tokens, seconds > 0 FROM turnfold.summaries"
     )
-    assert row == (None, "summarize", "scripted", "summarize-2", model.requests[0].prompt_tokens, True)
+    assert row == (None, "summarize", "scripted", "summarize-3", model.requests[0].prompt_tokens, True)
 
 
 def test_a_failing_model_stores_nothing_shows_its_error_and_is_retried(tf, start_worker, model, sql):

@@ -15,6 +15,7 @@ from turnfold.memory.words import COMMON, WordList, plain_words, terms_of
 NAME, HEALTH, EXACT, MINOR = 9.0, 8.4, 7.0, 4.0
 _LEAST_WEIGHT = 3.7  # of a fact
 SURELY, LIKELY, POSSIBLE = 0.8, 0.5, 0.3
+_BRIEF = 10  # words
 _DOUBT = 1.5
 
 _STORED_KINDS = {"name": "name", "health": "constraint", "rule": "constraint", "taste": "constraint"}
@@ -95,7 +96,9 @@ def _weigh(text: str, words: list[str], found: Verdict) -> float:
         return NAME
     if found.kind == "health":
         return max(weight, HEALTH)
-    if found.kind != "foreign" and is_exact(text):
+    # A brief sentence with a labelled code reads like a pasted notice, but is how people report one.
+    is_own = found.kind != "foreign" or (len(words) <= _BRIEF and names_a_code(text, words))
+    if is_own and is_exact(text):
         if (found.kind == "value" and weight > MINOR) or names_a_code(text, words):
             return max(weight, EXACT)
         if found.kind != "request" or OWN.is_in(text, words):
