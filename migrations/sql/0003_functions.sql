@@ -1229,7 +1229,7 @@ BEGIN
         -- The worker is far behind. Read the newest turns, the oldest for their facts, and the protected ones.
         SELECT min(t.seq) INTO newest_from FROM turnfold.turns t
         WHERE t.conversation_id = conversation AND t.seq > greatest(h.start_after, h.last_seq - h.read_turns)
-            AND t.running_tokens > h.running_tokens - h.read_tokens;
+            AND t.seq <= h.last_seq AND t.running_tokens > h.running_tokens - h.read_tokens;
         exchange_from := turnfold.exchange_start(conversation, h.last_seq, 10 * h.read_turns::bigint, 10 * h.read_tokens);
         newest_from := greatest(least(greatest(newest_from, within_bytes_from), exchange_from), h.start_after + 1);
         wanted := wanted || h.last_user_seq || ARRAY(

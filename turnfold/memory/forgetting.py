@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from turnfold.memory import withdrawal
 from turnfold.memory.ledger import Ledger
-from turnfold.memory.requests import asks_to_forget, points_back, speaks_of_memory
+from turnfold.memory.requests import asks_to_forget, has_only_filling, points_back, speaks_of_memory
 from turnfold.memory.statements import Statement
 from turnfold.steps.facts import FactKey, Withdrawal
 
@@ -36,11 +36,7 @@ class Forgetting:
         is_sure = asks_to_forget(statement)
         found = [request] if is_sure and request.terms else []
         named = self._named(request, is_sure=is_sure) if request.terms != withdrawal.EVERYTHING else []
-        # Words that name nothing may be mere filling, as in "Wipe that from your memory, mate."
-        is_filling = (
-            not named and len(request.terms) == 1 and points_back(statement) and speaks_of_memory(statement)
-        )
-        if is_sure and (not request.terms or is_filling):
+        if is_sure and (not request.terms or (not named and has_only_filling(statement))):
             found += (each._replace(seq=seq) for each in self._meant_by(seq, statement))
         found += named
         for each in found:

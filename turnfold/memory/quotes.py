@@ -39,7 +39,7 @@ _OWN_OR_NEGATED, _GREETINGS = (
     WordList("negations", "stopping", "first_person", "owners"),
     WordList("greetings"),
 )
-_IDENTIFIER = re.compile(r"\d{4}")
+_IDENTIFIER = re.compile(r"\d{4}|\d{3}[\]】]")
 _OPENING = re.compile(r"""[“„«「『]|(?<![\w.!?,])["](?=\w)|(?<=[:,] )'(?=[A-Z])""")
 _CLOSING = re.compile(r"""[”»」』]|(?<=\S)["“]|(?<=[.!?])'""")
 

@@ -10,6 +10,10 @@ _PLAIN = re.compile(
     r"(?i)(?:(?:please|(?:can|could|would) you),? ){0,2}forget (?:that|my|what|about my|i|everything)\b"
     r"|olvida que|vergiss,? dass|请?忘[记掉]"
 )
+_REFUSAL = re.compile(
+    r"(?i)(?:\w{1,8}, )?(?:please )?(?:don['’]?t|do not) "
+    r"(?:keep|store|save|remember) (?:that|this)(?:, please)?[.!]?"
+)
 _CLAUSE_END = re.compile(r"(?i)[,;，]| (?:that|que|dass|because|but) (?=\w)")
 _FORGETTING, _ERASING, _KEEPING = WordList("forgetting"), WordList("erasing"), WordList("keeping")
 _AGAINST, _POLITE = WordList("negations", "stopping"), WordList("polite")
@@ -62,11 +66,16 @@ def points_back(request: Statement) -> bool:
     return request.has(_DEMONSTRATIVES) and not request.has(_FIRST_PERSON)
 
 
+def has_only_filling(request: Statement) -> bool:
+    """True of "Wipe that from your memory, mate.", and false of "Wipe that file from your memory."."""
+    head, comma, tail = request.said.rpartition(",")
+    is_bare = bool(comma) and len(tail.split()) == 1 and not terms_of(VERBS_AND_FILLING.others_in(head))
+    return is_bare and points_back(request) and speaks_of_memory(request)
+
+
 def _refuses_keeping(statement: Statement) -> bool:
     """True of "Don't keep that.", which the judge may take for a rule."""
-    if not (statement.has(_KEEPING) and statement.has(_AGAINST) and points_back(statement)):
-        return False
-    return not terms_of(VERBS_AND_FILLING.others_in(statement.said))
+    return bool(_REFUSAL.fullmatch(statement.said))
 
 
 def asks_for_everything(request: Statement) -> bool:

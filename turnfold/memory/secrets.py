@@ -61,7 +61,10 @@ _MADE_UP = re.compile(r"(?!.*(?:@.*\.|/|^\d+-?[a-z]+$))(?=.*[a-z])(?=.*(?:\d|\w[
 _SENTENCE_END = re.compile(r"[.!?] (?![Ii]t(?:'s| is) |The new one)|[。！？\n]")
 _LABELS = WordList("labels")
 _LIKE_A_CODE = re.compile(r"[a-z]{1,4}\d{0,4}-[\d-]+")
-_SECURITY_CODE = re.compile(r"(?<![\w$€£/.,:-])\d{3}(?![\w$€£/:-]|[.,]\d| [\w€$])", re.ASCII)
+# Three digits that end a clause, or follow the card's expiry date.
+_SECURITY_CODE = re.compile(
+    r"(?<![\w$€£/.,:-])\d{3}(?![\w$€£/:-]|[.,]\d| [\w€$])|(?:(?<=/\d\d, )|(?<=/\d\d ))\d{3}\b", re.ASCII
+)
 _ASKING = re.compile(
     r"(?i)\b(?:what|which|enter|provide|give|send|tell|type|share|cu[aá]l|wie|lautet)\b|什么|多少|输入|提供"
 )
@@ -95,7 +98,8 @@ def masked(text: str, known: Collection[str] = ()) -> str:
     if len(values) > _MOST_KNOWN:
         return MASK  # a list of credentials
     for value in values:
-        text = re.sub(rf"(?<![A-Za-z0-9$€£]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
+        currency = "$€£" * value.isdigit()
+        text = re.sub(rf"(?<![A-Za-z0-9{currency}]){re.escape(value)}(?![A-Za-z0-9])", MASK, text)
     return text
 
 
@@ -191,8 +195,10 @@ def _nearby(match: re.Match[str]) -> str:
 def _made_up_after(name: re.Match[str]) -> Iterator[str]:
     rest = _nearby(name)
     values = _made_up(rest if name[0][-1].isspace() else rest.partition(" ")[2])
-    is_labelled = _LABELS.is_in(rest, plain_words(rest))  # "my password for order qx7-4418"
-    return (value for value in values if not (is_labelled and _LIKE_A_CODE.fullmatch(value)))
+    for value in values:
+        before = plain_words(rest.partition(value)[0])[-1:]  # "my password for order qx7-4418"
+        if not (_LIKE_A_CODE.fullmatch(value) and _LABELS.is_in("", before)):
+            yield value
 
 
 def _bare(value: str) -> str:
@@ -203,6 +209,10 @@ def _is_card(card: re.Match[str]) -> bool:
     before = card.string[max(card.start() - 30, 0) : card.start()]
     if _CARD_NAME.search(before):
         return True
-    digits = [int(digit) for digit in reversed(card[0]) if digit.isdigit()]
-    checksum = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return checksum % 10 == 0 and not _OTHER_NUMBER.search(before)
+    digits = [int(digit) for digit in card[0] if digit.isdigit()]
+    # The last three of 19 may be its security code.
+    return (_has_checksum(digits) or _has_checksum(digits[:16])) and not _OTHER_NUMBER.search(before)
+
+
+def _has_checksum(digits: list[int]) -> bool:
+    return (sum(digits[::-2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[-2::-2])) % 10 == 0
