@@ -161,3 +161,7 @@ def test_values_at_both_ends_of_a_huge_turn_are_found():
 def test_a_labelled_code_is_a_fact_though_its_sentence_is_impersonal():
     said = "Order QX7-4418 has not arrived."
     assert facts_of(user(1, f"My name is Ada. {said}"))[-1].text == said
+
+
+def test_a_question_may_open_with_a_comma():
+    assert not facts_of(user(1, "，天气怎么样？"))

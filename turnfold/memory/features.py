@@ -48,7 +48,7 @@ def sentence_features(text: str, words: list[str]) -> set[str]:
     features.add(f"<{min(len(set(words) - COMMON), 6)} terms>")
     if not _OWN.is_in(text, words):
         features.add("<impersonal>")
-    if text[-1] in "?!:？！：":  # many leave out a full stop
+    if text.endswith(tuple("?!:？！：")):  # many leave out a full stop
         features.add(f"<ends {text[-1]}>")
     if is_exact(text):
         features.add("<code>" if CODE.search(text) else "<amount>" if AMOUNT.search(text) else "<exact>")

@@ -20,7 +20,7 @@ from turnfold.memory.words import terms_in
 from turnfold.steps.facts import Fact, FactKey, Withdrawal
 
 _MOST_COMPARISONS = 20_000
-_GLANCES_PER_COMPARISON = 4
+_GLANCES_PER_COMPARISON = 8
 _MOST_FOLLOW_UPS = 4
 
 
@@ -50,13 +50,15 @@ class Ledger:
         new, key = Subject(statement), (source.seq, statement.text)
         if key in self.facts:
             return
-        earlier = self._current(source) if weight or hint or new.may_change_something else []
+        earlier: list[Fact] = []
+        if (weight or hint or new.may_change_something) and self._comparisons <= _MOST_COMPARISONS:
+            earlier = self._current(source)
+            self._comparisons += len(self.facts) // _GLANCES_PER_COMPARISON
         repeated = next((fact for fact in earlier if fact.text == statement.text), None)
         if repeated and not repeated.follow_ups:
             return
         is_needed = False
-        self._comparisons += len(earlier) // _GLANCES_PER_COMPARISON
-        if not statement.framed and self._comparisons <= _MOST_COMPARISONS:
+        if earlier and not statement.framed:
             earlier = [old for old in earlier if old.seq == hint or self._may_bear_on(new, source.seq, old)]
             self._comparisons += len(earlier)
             replaced = self._replaced(new, source.seq, earlier, hint)
@@ -82,6 +84,8 @@ class Ledger:
     def _is_a_doubtful_name(self, source: Source, statement: Statement) -> bool:
         """People seldom change their name in the middle of a turn, without a word about it."""
         if statement.odds("name") < POSSIBLE or not statement.preamble or statement.framed:
+            return False
+        if self._comparisons > _MOST_COMPARISONS:
             return False
         is_said = Subject(statement).doubts or Subject(judge(statement.preamble)).doubts
         return not is_said and any(fact.kind == "name" for fact in self._current(source))

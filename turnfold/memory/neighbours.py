@@ -73,7 +73,7 @@ def statements(text: str, question: str = "", open_frame: str = "") -> tuple[lis
 
 def _without_question(text: str, setting: list[str]) -> Statement:
     """Of "my budget is $900, what can I get?" only the first clause is a fact."""
-    if text[-1] in "?？" and (clause := _QUESTION_CLAUSE.search(text)):
+    if text[-1] in "?？" and (clause := _QUESTION_CLAUSE.search(text, 1)):
         lead = judge(text[: clause.start()], setting)
         if lead.weight > MINOR and len(lead.words) > 2 and lead.terms and lead.odds("frame") < POSSIBLE:
             return lead

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from turnfold.memory.sources import Source
@@ -48,8 +49,9 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
     """What replies and tool results label, once each. `known` is text whose values are not new."""
     results = "\n".join(source.text for source in read if source.role == "tool")
     found: dict[str, Reported] = {}
+    is_known, is_result = cache(partial(holds_value, known)), cache(partial(holds_value, results))
     for source in read:
-        labelled = [each for each in _labelled(source.text) if not holds_value(known, each[1])]
+        labelled = [each for each in _labelled(source.text) if not is_known(each[1])]
         for label, value, before, after in labelled:
             clause = f"{_CLAUSE_END.split(before)[-1].replace(label, '')} {_CLAUSE_END.split(after, 1)[0]}"
             if _FAILING.is_in(clause, plain_words(clause)):
@@ -61,7 +63,7 @@ def reported_values(read: Sequence[Source], known: str) -> list[Reported]:
                 weight = 0.0
             elif source.role == "tool":
                 weight = MINOR
-            elif holds_value(results, value.lstrip("$€£¥#").replace(",", "")):
+            elif is_result(value.lstrip("$€£¥#").replace(",", "")):
                 weight = MINOR + 1 if is_sum else EXACT
             else:
                 weight = _weight_in_reply(source.text, before) * (not is_sum)
@@ -77,7 +79,13 @@ def _weight_in_reply(reply: str, before: str) -> float:
 
 def holds_value(text: str, value: str) -> bool:
     """False of "$45" in "$450"."""
-    return value in text and bool(re.search(rf"(?<![0-9]){re.escape(value)}(?![0-9])", text))
+    at = -1
+    for _ in range(_MOST_READ):
+        if (at := text.find(value, at + 1)) < 0:
+            break
+        if not any(map(str.isdigit, text[at - 1 : at] + text[at + len(value) : at + len(value) + 1])):
+            return True
+    return False
 
 
 def _labelled(text: str) -> Iterator[tuple[str, str, str, str]]:
