@@ -49,8 +49,15 @@ class AsyncTurnfold:
             return await self.run(program, message_or_list)
         return await drive_async(offloaded(program, message_or_list), partial(execute_in_async, connection))
 
-    async def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
-        return await self.run(self.operations.context(id, max_tokens, query))
+    async def context(
+        self,
+        id: str,
+        *,
+        max_tokens: int | None = None,
+        query: str | None = None,
+        recall_tokens: int | None = None,
+    ) -> Context:
+        return await self.run(self.operations.context(id, max_tokens, query, recall_tokens))
 
     async def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
         return await self.run(self.operations.history(id, after, limit))

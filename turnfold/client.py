@@ -56,9 +56,19 @@ class Turnfold:
             return self.run(program)
         return drive(program, partial(execute_in, connection))
 
-    def context(self, id: str, *, max_tokens: int | None = None, query: str | None = None) -> Context:
-        """The messages for your next model call. `query` also recalls the folded turns that match it."""
-        return self.run(self.operations.context(id, max_tokens, query))
+    def context(
+        self,
+        id: str,
+        *,
+        max_tokens: int | None = None,
+        query: str | None = None,
+        recall_tokens: int | None = None,
+    ) -> Context:
+        """The messages for your next model call.
+
+        `query` also recalls the earlier turns that bear on it, in `recall_tokens` at most.
+        """
+        return self.run(self.operations.context(id, max_tokens, query, recall_tokens))
 
     def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
         """The original turns, oldest first."""

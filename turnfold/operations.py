@@ -92,10 +92,14 @@ class Operations:
             self.publisher.wake(id)
         return appended.last_seq
 
-    def context(self, id: str, max_tokens: int | None, query: str | None) -> Program[Context]:
+    def context(
+        self, id: str, max_tokens: int | None, query: str | None, recall_tokens: int | None = None
+    ) -> Program[Context]:
         check_id(id, self.settings)
         if max_tokens is not None:
             check_number(max_tokens, "max_tokens")
+        if recall_tokens is not None:
+            check_number(recall_tokens, "recall_tokens")
         if query is not None:
             check_query(query, self.settings)
         count = self._resources.count
@@ -112,7 +116,7 @@ class Operations:
         else:
             self._results.forget(id)
         if draft.recalled_before or (query and draft.recalled_before is None):
-            yield from self._recall(id, query or "", draft)
+            yield from self._recall(id, query or "", draft, recall_tokens)
         context = draft.finish(due=read.due)
         if not read.policy.keep_thinking:
             awaits_reply = bool(context.messages) and role_of(context.messages[-1]) in ("user", "tool")
@@ -123,8 +127,9 @@ class Operations:
         with self._results.of(id):
             draft.fit(self._resources)
 
-    def _recall(self, id: str, query: str, draft: Draft) -> Program[None]:
+    def _recall(self, id: str, query: str, draft: Draft, cap: int | None) -> Program[None]:
         room, count, format = draft.recall_room, draft.count, FORMATS[draft.view.summary.format]
+        room = room if cap is None else min(room, cap)
         withdrawals, recalled = draft.view.summary.notes.withdrawals, None
         if again := draft.recalled_before:
             recalled = yield from index.quote_turns(

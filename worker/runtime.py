@@ -10,6 +10,7 @@ from collections.abc import Callable
 from turnfold.errors import InvalidSettings, StorageUnavailable
 from turnfold.plugins import load_plugins
 from turnfold.policy.guard import describe
+from turnfold.recall.analyzer import analyzer
 from turnfold.settings import LOCAL_MODEL, Settings
 from turnfold.storage import coordination, stalls
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -36,7 +37,7 @@ class Runtime:
         load_plugins(settings.plugins)
         self.database, self._upkeep = Database(settings), Database(settings, size=1)
         self.broker = Broker(settings)
-        self.sweeper = Sweeper(self.database, self.broker, settings)
+        self.sweeper = Sweeper(self.database, self.broker, settings, analyzer())
         self.provider = Provider(endpoint, self.database, settings) if endpoint else None
         stall_seconds = settings.stall_seconds or max(2 * settings.lease_seconds, _LEAST_STALL_SECONDS)
         self._progress = Progress(stall_seconds, self._end_stalled)

@@ -8,7 +8,6 @@ import contextlib
 import random
 import time
 
-from turnfold.recall.analyzer import analyzer
 from turnfold.settings import Settings
 from turnfold.storage import coordination, outdated
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -21,8 +20,8 @@ _CROWDED = 4  # times the queue's usual length
 
 
 class Sweeper:
-    def __init__(self, database: Database, broker: Broker, settings: Settings) -> None:
-        self._database, self._broker, self._settings = database, broker, settings
+    def __init__(self, database: Database, broker: Broker, settings: Settings, analyzer: str) -> None:
+        self._database, self._broker, self._settings, self._analyzer = database, broker, settings, analyzer
         self._most = 2 * settings.concurrency
         self._uncrowded_at = time.monotonic()
         self._checked_through: str | None = ""  # an id, in the search for outdated indexes
@@ -57,12 +56,12 @@ class Sweeper:
 
     def _mark_outdated(self, most: int) -> bool:
         """Goes through all conversations once, when the pool has time and one analyzer. False once done."""
-        if not self._database.run(outdated.all_workers_use(analyzer())):
+        if not self._database.run(outdated.all_workers_use(self._analyzer)):
             self._checked_through = ""
             return False
         if self._checked_through is not None:
             self._checked_through = self._database.run(
-                outdated.mark_indexes(analyzer(), self._checked_through, most)
+                outdated.mark_indexes(self._analyzer, self._checked_through, most)
             )
         return self._checked_through is not None
 
