@@ -63,7 +63,11 @@ conversations = sa.Table(
     sa.Column("stalls", sa.SmallInteger),  # workers that it has stalled; at 2 it is parked
     sa.Column("alone", sa.Boolean),  # whether its fold computes alone now; NULL unless a lease has lapsed
     sa.Column("piece_window", sa.Integer),  # tokens, after a request that was too large or too slow
+    sa.Column("quiet_at", Time),  # set while a quiet fold is to come: the earliest that it can be due
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
+    sa.Index(
+        "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")
+    ),
 )
 
 turns = sa.Table(

@@ -1,6 +1,8 @@
 """Finds the work that no message announced: lost messages, lapsed leases, retries and appends through SQL.
 
-It also keeps the queue at about two rounds of work. A backlog waits in Postgres instead, so a live
+It is also what notices that a conversation has gone quiet.
+
+It keeps the queue at about two rounds of work. A backlog waits in Postgres instead, so a live
 conversation's message stands behind little of it, and slow workers cause no pile of duplicates.
 """
 
@@ -9,7 +11,7 @@ import random
 import time
 
 from turnfold.settings import Settings
-from turnfold.storage import coordination, outdated
+from turnfold.storage import coordination, outdated, quiet
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.text.storable import storable
@@ -25,6 +27,7 @@ class Sweeper:
         self._most = 2 * settings.concurrency
         self._uncrowded_at = time.monotonic()
         self._checked_through: str | None = ""  # an id, in the search for outdated indexes
+        self._quiet_look_at = 0.0
         self._tasks = 0  # taken since the last top-up; a lost count does no harm
 
     def sweep(self) -> float:
@@ -37,6 +40,7 @@ class Sweeper:
         if room < max(1, self._most // 8) or length > _CROWDED * self._most:
             return hurried
         self._tasks, calls = 0, room
+        more_quiet = self._mark_quiet()
         waiting = [id for id in self._broker.waiting(_CROWDED * self._most) if id and storable(id) == id]
         if self._database.run(coordination.is_paused()):
             calls = 0
@@ -50,9 +54,17 @@ class Sweeper:
         live = (limit + random.getrandbits(1)) // 2  # half, also when there is room for only one
         found = self._database.run(coordination.sweep(limit, live, waiting, 2 * settings.sweep_seconds))
         self._broker.publish(found)
-        if not found and self._mark_outdated(room):
+        if not found and (more_quiet or self._mark_outdated(room)):
             return hurried
         return hurried if len(found) == room and calls >= room else settings.sweep_seconds
+
+    def _mark_quiet(self) -> bool:
+        """Returns whether more are waiting. If none are, hurried sweeps need not look again."""
+        if time.monotonic() < self._quiet_look_at:
+            return False
+        more = self._database.run(quiet.mark_due())
+        self._quiet_look_at = 0 if more else time.monotonic() + self._settings.sweep_seconds
+        return more
 
     def _mark_outdated(self, most: int) -> bool:
         """Goes through all conversations once, when the pool has time and one analyzer. False once done."""

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from turnfold.cli.operating import connected, echo_json, json_option, table
+from turnfold.cli.operating import connected, duration, echo_json, json_option, table
 from turnfold.cli.policy_explain import explain
 from turnfold.cli.terminal import console, database_url_option, inert
 from turnfold.errors import InvalidFile, InvalidPolicy
 from turnfold.plugins import load_plugins
-from turnfold.policy.definition import Policy
+from turnfold.policy.definition import PRESETS, Policy
 from turnfold.policy.files import read_policies, write_policies
 from turnfold.storage import policies, status
 
@@ -21,23 +21,27 @@ def command() -> None:
 
 
 @command.command("apply")
-@click.argument("file", type=click.Path(allow_dash=True, path_type=Path))
+@click.argument("file", type=click.Path(allow_dash=True, path_type=Path), required=False)
+@click.option("--preset", type=click.Choice(list(PRESETS)), help="Store this ready policy, in place of FILE.")
+@click.option("--name", help='The name to store it under, such as "default". Default: the preset\'s own.')
 @click.option("--dry-run", is_flag=True, help="Check the file and show the changes, and store nothing.")
 @database_url_option
-def apply(file: Path, dry_run: bool, database_url: str | None) -> None:
-    """Store the policies in a TOML file, all or none. "-" reads standard input.
+def apply(
+    file: Path | None, preset: str | None, name: str | None, dry_run: bool, database_url: str | None
+) -> None:
+    """Store the policies in a TOML file, all or none, or a preset. "-" reads standard input.
 
     Each replaces the whole policy of its name: a field that is left out takes its default.
     """
-    name = "standard input" if str(file) == "-" else str(file)
-    try:
-        data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    except OSError as error:
-        raise InvalidFile(f"{name} cannot be read: {error.strerror}.") from None
+    if (file is None) == (preset is None):
+        raise click.UsageError('give either FILE or --preset. In a file, a policy may say preset = "cached".')
+    if name is not None and not preset:
+        raise click.UsageError("--name needs --preset. A file names its own policies.")
+    source = _read(file) if file else (b"", "")
     with connected(database_url) as (settings, database):
         load_plugins(settings.plugins)
         try:
-            given = read_policies(data, name)
+            given = [PRESETS[preset](preset if name is None else name)] if preset else read_policies(*source)
         except (InvalidFile, InvalidPolicy) as error:
             raise type(error)(f"{error} Nothing was stored.") from None
         stored = database.run(policies.read_all())
@@ -45,6 +49,14 @@ def apply(file: Path, dry_run: bool, database_url: str | None) -> None:
             database.run(policies.store(*given))
     for policy in given:
         click.echo(f"{inert(policy.name)}: {_change(stored.get(policy.name), policy, dry_run)}")
+
+
+def _read(file: Path) -> tuple[bytes, str]:
+    name = "standard input" if str(file) == "-" else str(file)
+    try:
+        return sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes(), name
+    except OSError as error:
+        raise InvalidFile(f"{name} cannot be read: {error.strerror}.") from None
 
 
 def _change(before: Policy | None, after: Policy, dry_run: bool) -> str:
@@ -73,11 +85,14 @@ def list_(as_json: bool, database_url: str | None) -> None:
     if as_json:
         echo_json([{**p.to_dict(), "conversations": following.get(p.name, 0)} for p in stored.values()])
         return
-    rows = table("policy", ">conversations", ">threshold", ">tokens", ">keep", "mode", "steps")
+    rows = table("policy", ">conversations", ">threshold", ">tokens", ">keep", ">quiet", "mode", "steps")
     for policy in stored.values():
         numbers = (following.get(policy.name, 0), policy.threshold, policy.token_threshold, policy.keep)
         steps = ", ".join(step.id for step in policy.ordered_steps) or "none"
-        rows.add_row(inert(policy.name), *(f"{n:,}" for n in numbers), policy.selection.mode, inert(steps))
+        quiet = duration(policy.quiet_seconds) if policy.quiet_seconds else ""
+        rows.add_row(
+            inert(policy.name), *(f"{n:,}" for n in numbers), quiet, policy.selection.mode, inert(steps)
+        )
     console().print(rows)
 
 

@@ -1,6 +1,6 @@
 """`turnfold policy explain`"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import click
 
@@ -94,9 +94,15 @@ def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[
         "threshold": policy.threshold,
         "tokens": lease.unfolded.tokens,
         "token_threshold": policy.token_threshold,
+        "quiet_seconds": policy.quiet_seconds,
+        "quiet_tokens": policy.quiet_tokens,
+        "quiet_in_seconds": lease.unfolded.quiet_in(policy),
         "range": None,
         "decision": None,
     }
+    if fold["quiet_in_seconds"] and not fold["due"]:
+        # The next fold is the quiet one, which may cut deeper than `compact` would.
+        lease = replace(lease, unfolded=lease.unfolded._replace(idle_seconds=policy.quiet_seconds))
     if planned := plan((yield from folds.read_backlog(lease, policy, settings.model_window))):
         view, goal = planned
         decision = engine.explain(
@@ -132,8 +138,9 @@ def _print(explained: Record) -> None:
     pool, fold, read = explained["pool"], explained["fold"], explained["read"]
     out.print(f"{inert(explained['conversation'])} follows the policy {inert(explained['policy'])}")
 
+    waiting = "the quiet fold" if fold["quiet_in_seconds"] else "compact()"
     state = (
-        "parked" if fold["parked"] else "due" if fold["due"] else "not due; this is what compact() would do"
+        "parked" if fold["parked"] else "due" if fold["due"] else f"not due; this is what {waiting} would do"
     )
     out.print(heading("Next fold", state))
     lines = [
@@ -142,6 +149,7 @@ def _print(explained: Record) -> None:
             f"{counted(fold['turns'], 'turn')} (threshold {fold['threshold']:,}), "
             f"{counted(fold['tokens'], 'token')} (threshold {fold['token_threshold']:,})",
         ),
+        *([("quiet", _describe_quiet(fold))] if fold["quiet_seconds"] else []),
         (
             "range",
             "turns {:,} to {:,}".format(*fold["range"]) if fold["range"] else "none: every turn is kept",
@@ -163,6 +171,15 @@ def _print(explained: Record) -> None:
         how = f"after {', '.join(result['steps'])}" if result["steps"] else "with no step needed"
         outcome = "; ".join([f"{result['tokens']:,} tokens {how}", *changes])
     _print_decision([("result", outcome)], read["decision"])
+
+
+def _describe_quiet(fold: Record) -> str:
+    rule = f"past {fold['quiet_tokens']:,} tokens, after {duration(fold['quiet_seconds'])} with no append"
+    if (left := fold["quiet_in_seconds"]) is None:
+        state = "too small" if fold["tokens"] <= fold["quiet_tokens"] else "none before the next append"
+    else:
+        state = f"due in {duration(left)}" if left else "due now"
+    return f"{state} (folds {rule})"
 
 
 def _describe_pool(pool: Record) -> str:

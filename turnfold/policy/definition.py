@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import lru_cache
@@ -25,7 +25,12 @@ _LEAST = {
     "recall_tokens": 0,
     "max_calls_per_fold": 0,
     "max_read_turns": 2,
+    "quiet_tokens": 1,
 }
+_LEAST_IF_SET = {"max_tokens": 1, "keep_tokens": 0, "quiet_seconds": 1}
+# docs/cost.md derives the sizes from the prices. The pause is the lifetime of a provider's cache.
+_CACHED = {"token_threshold": 12_000, "keep_tokens": 2000, "quiet_seconds": 1800, "recall_tokens": 1000}
+_SHORT_TURN_TOKENS = 30
 
 
 @dataclass(frozen=True, init=False)
@@ -80,13 +85,17 @@ class Policy:
     keep_thinking: bool = False
     keep_secrets: bool = False
     timezone: str | None = None
+    keep_tokens: int | None = None
+    quiet_seconds: int | None = None
+    quiet_tokens: int = 5000
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
         for name, least in _LEAST.items():
             check_whole(name, getattr(self, name), least)
-        if self.max_tokens is not None:
-            check_whole("max_tokens", self.max_tokens, 1)
+        for name, least in _LEAST_IF_SET.items():
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name), least)
         for name in ("local_fallback", "drop_old_thinking", "keep_thinking", "keep_secrets"):
             if not isinstance(getattr(self, name), bool):
                 raise InvalidPolicy(f"{name} is {getattr(self, name)!r}; expected true or false.")
@@ -124,6 +133,24 @@ class Policy:
         return self.selection.mode == "model" or any(step.max_calls for step in self.ordered_steps)
 
     @classmethod
+    def cached(cls, name: str = "cached", **values: Any) -> "Policy":
+        """For a large window and a prompt cache: it folds by size, and when a pause has let the cache lapse.
+
+        `values` are any of a policy's fields, and replace the preset's.
+        """
+        preset = dict(_CACHED)
+        if (budget := values.get("max_tokens")) is not None:
+            check_whole("max_tokens", budget, 1)
+            # A read that has to trim changes the prefix each time, so folds must come well before that.
+            preset["token_threshold"] = min(preset["token_threshold"], max(budget // 2, 1))
+        size, keep = values.get("token_threshold", preset["token_threshold"]), values.get("keep", cls.keep)
+        check_whole("token_threshold", size, 1)
+        check_whole("keep", keep, 0)
+        # Turns cost nothing as such. This only keeps a read of very short ones quick.
+        preset["threshold"] = max(size // _SHORT_TURN_TOKENS, 2 * keep, cls.threshold)
+        return cls.from_dict({"name": name, **preset, **values})
+
+    @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Policy":
         return build(cls, values, "the policy")
 
@@ -154,6 +181,9 @@ class Policy:
         """The policy as TURNFOLD_MODEL=local runs it: `extract` stands where `summarize` did."""
         steps = [Step("extract") if step.id == "summarize" else step for step in self.ordered_steps]
         return replace(self, steps=list({step.id: step for step in steps}.values()))
+
+
+PRESETS: dict[str, Callable[..., Policy]] = {"cached": Policy.cached}
 
 
 @lru_cache(maxsize=4096)

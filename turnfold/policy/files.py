@@ -8,11 +8,12 @@ from typing import Any
 
 from turnfold.errors import InvalidFile, InvalidPolicy
 from turnfold.policy import registry
-from turnfold.policy.definition import Policy, Step
+from turnfold.policy.definition import PRESETS, Policy, Step
+from turnfold.policy.fields import check_choice
 from turnfold.text.decoding import decode_text
 from turnfold.text.spelling import suggest
 
-_FIELDS = tuple(Policy().to_dict())
+_FIELDS = (*Policy().to_dict(), "preset")
 _GROUPS = ("policy", "policies")
 _SLIPS = (
     (r"^\s*```", "Remove the lines of backticks."),
@@ -97,7 +98,14 @@ def _policy(table: dict[str, Any]) -> Policy:
     for key in selection if isinstance(selection, dict) else ():
         if key in _FIELDS:
             raise InvalidPolicy(f"{key} is inside the table selection; move it above that table's heading.")
-    policy = Policy.from_dict(table)
+    for key in table:
+        if key not in _FIELDS:
+            raise InvalidPolicy(f"the policy has the unknown key {key!r}{suggest(key, _FIELDS)}.")
+    if "preset" in table:
+        check_choice("preset", table["preset"], PRESETS)
+        policy = PRESETS[table["preset"]](**{key: table[key] for key in table if key != "preset"})
+    else:
+        policy = Policy.from_dict(table)
     policy.check_registered()
     if "name" not in table:
         # Falling back to "default" would change most conversations unasked.

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -22,6 +23,7 @@ _CHUNK_TURNS, _CHUNK_BYTES = 400, 16 * 2**20
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
 _AS_NAMED += ["state_items", "format", "reader"]
 
+_CLAIM = "SELECT turnfold.take_lease(%s, %s, %s, %s), date_part('epoch', clock_timestamp())"
 _READ = f"""
 SELECT seq, tokens, pinned, at, body, {OFFSET_COLUMN} FROM turnfold.read_turns(
     %(id)s, %(after)s, %(from)s,
@@ -105,15 +107,14 @@ class Retry(NamedTuple):
 
 
 def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
-    rows = yield Statement(
-        "SELECT turnfold.take_lease(%s, %s, %s, %s)", (conversation_id, worker, seconds, analyzer())
-    )
-    return None if rows[0][0] is None else to_lease(conversation_id, rows[0][0])
+    [(state, now)] = yield Statement(_CLAIM, (conversation_id, worker, seconds, analyzer()))
+    return None if state is None else to_lease(conversation_id, state, now)
 
 
-def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
-    """`state` is what the SQL function `lease_state` returns."""
+def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
+    """`state` is what the SQL function `lease_state` returns, and `now` the database's Unix time."""
     row, summary = state["conversation"], state["summary"]
+    idle = now - datetime.fromisoformat(row["updated_at"]).timestamp() if row["quiet_at"] else None
     rebuilding = row["draft_generation"] is not None
     baseline = (summary or {}) if rebuilding else row
     return Lease(
@@ -129,6 +130,7 @@ def to_lease(conversation_id: str, state: dict[str, Any]) -> Lease:
             row["last_seq"] - baseline.get("settled_seq", 0),
             row["running_tokens"] - baseline.get("settled_tokens", 0),
             rebuilding or row["requested_seq"] is not None,
+            idle,
         ),
         attempts=row["attempts"],
         strikes=row["strikes"],

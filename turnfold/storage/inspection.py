@@ -7,7 +7,7 @@ from sqlalchemy import case, func, select
 from turnfold import models
 from turnfold.memory.withdrawal import holds_withdrawn
 from turnfold.storage import folds
-from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one, scalars
+from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one, rows
 from turnfold.storage.statement import Program
 from turnfold.storage.status import LEASED
 from turnfold.storage.views import read_withdrawals
@@ -39,7 +39,10 @@ _SUMMARIES = select(
     *s["first_seq", "last_seq", "through", "step", "model", "prompt_version", "tokens", "calls"],
     *s["prompt_tokens", "completion_tokens", "seconds", "worker", "created_at", "text", "decision"],
 ).where(c.id == ID, s.conversation_id == ID)
-_PEEK = select(func.turnfold.lease_state(models.conversations.table_valued())).where(c.id == ID)
+_PEEK = select(
+    func.turnfold.lease_state(models.conversations.table_valued()).label("state"),
+    func.date_part("epoch", func.clock_timestamp()).label("now"),
+).where(c.id == ID)
 
 
 def details(conversation_id: str, facts: int | None, summaries: int | None) -> Program[Record | None]:
@@ -64,7 +67,7 @@ def details(conversation_id: str, facts: int | None, summaries: int | None) -> P
 
 def peek(conversation_id: str) -> Program[folds.Lease | None]:
     """The lease that a worker would get now. Its token is held by nobody, so it can store nothing."""
-    for state in (yield from scalars(_PEEK, conversation=conversation_id)):
+    for state, now in (yield from rows(_PEEK, conversation=conversation_id)):
         state["conversation"]["lease"] = str(uuid4())
-        return folds.to_lease(conversation_id, state)
+        return folds.to_lease(conversation_id, state, now)
     return None

@@ -1,5 +1,6 @@
 """Estimates what folding an imported backlog will cost, by packing it as the summarizer would."""
 
+import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,20 +56,26 @@ class Backlog:
 
     def add_to(self, estimate: Estimate) -> None:
         policy, last_seq = self._policy, self._kept[-1].seq if self._kept else 0
-        unfolded = Unfolded(self._turns, self._tokens)
+        unfolded = Unfolded(self._turns, self._tokens, idle_seconds=math.inf)  # an import goes quiet
         if not unfolded.is_due(policy):
             return
         cut = choose_cut(group(list(self._kept)), policy, unfolded, last_seq, newest_user=0)
         while self._kept[0].seq <= cut:
             self._fold_oldest()
-        if not self._calls:
-            return
-        estimate.conversations += 1
-        if policy.calls_a_model:
+        estimate.conversations += bool(self._calls)
+        self._add_calls(estimate, follows_summary=False)
+
+    def add_whole_to(self, estimate: Estimate, *, follows_summary: bool) -> None:
+        """For a fold that is known to take all of these turns."""
+        while self._kept:
+            self._fold_oldest()
+        self._add_calls(estimate, follows_summary=follows_summary)
+
+    def _add_calls(self, estimate: Estimate, *, follows_summary: bool) -> None:
+        if self._calls and self._policy.calls_a_model:
+            carried = (self._calls - 1 + follows_summary) * self._carried
             estimate.calls += self._calls
-            estimate.prompt_tokens += (
-                self._shown + self._calls * _instructions() + (self._calls - 1) * self._carried
-            )
+            estimate.prompt_tokens += self._shown + self._calls * _instructions() + carried
             estimate.completion_tokens += self._calls * self._reply
 
     def _fold_oldest(self) -> None:

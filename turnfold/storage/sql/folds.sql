@@ -183,6 +183,13 @@ BEGIN
         c.settled_tokens := turnfold.running_tokens(conversation, settled_after);
     END IF;
 
+    -- A pause gets one fold, even if that leaves much. One that began after this fold fell due has yet to have it.
+    IF c.quiet_at IS NOT NULL AND NOT more THEN
+        UPDATE turnfold.conversations SET quiet_at = (
+            SELECT quiet FROM turnfold.policies p, turnfold.quiet_time(c, p) quiet WHERE p.name = c.policy AND quiet > c.due_at
+        ) WHERE id = conversation;
+    END IF;
+
     c.requested_seq := CASE
         WHEN more THEN greatest(c.requested_seq, seen_last_seq)
         WHEN c.requested_seq > seen_last_seq THEN c.requested_seq

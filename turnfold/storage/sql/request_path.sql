@@ -103,9 +103,13 @@ BEGIN
         c.due_at IS NOT NULL AND c.lease IS NULL AND c.retry_at IS NULL
         AND (c.last_seq - c.settled_seq) / (p.threshold + 1::bigint) > (c.last_seq - size - c.settled_seq) / (p.threshold + 1::bigint)
     );
+    IF p.additions ->> 'quiet_seconds' IS NOT NULL AND size > 0 THEN
+        c.updated_at := stamp;
+        c.quiet_at := least(c.quiet_at, turnfold.quiet_time(c, p));
+    END IF;
     UPDATE turnfold.conversations SET
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
-        running_tokens = c.running_tokens, updated_at = stamp,
+        running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at,
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
             ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
