@@ -128,6 +128,7 @@ def figures(
         sent, written = sum(f.prompt_tokens for f in folds), sum(f.completion_tokens for f in folds)
         tokens.add_row("Stored folds cost", f"{sent:,} tokens in and {written:,} out; model calls: {calls}")
     out.print(tokens)
+    out.print("These are the sizes of one prompt. For the cost with a cache, use: turnfold eval", style="dim")
 
     table = _table("Time")
     for title in ("Count", "Median", "Slowest"):

@@ -36,7 +36,7 @@ _REST = (
 def command(
     watch: bool, interval: float, as_json: bool, database_url: str | None, redis_url: str | None
 ) -> None:
-    """Show the backlog, the workers, running and failing folds, and the tokens spent and saved."""
+    """Show the backlog, the workers, running and failing folds, and the tokens spent and folded away."""
     with connected(database_url) as (settings, database):
         readings = _readings(database, replace(settings, redis_url=redis_url or settings.redis_url), interval)
         if not watch:
@@ -164,8 +164,10 @@ def _overview(reading: Record) -> RenderableType:
         f"{totals['prompt_tokens']:,} in, {totals['completion_tokens']:,} out, "
         f"in {counted(totals['calls'], 'call')}",
     )
-    share = f" ({totals['saved_tokens'] / totals['history_tokens']:.0%})" if totals["history_tokens"] else ""
-    add("tokens saved", f"{totals['saved_tokens']:,}{share} on one read of every conversation")
+    removed, whole = totals["folded_away_tokens"], totals["history_tokens"]
+    share = f" ({removed / whole:.0%})" if whole else ""
+    add("folded away", f"{removed:,} of {counted(whole, 'token')}{share}, net of the summaries")
+    add("", "a size, not a saving: `turnfold eval` counts the cost", "dim")
     return rows
 
 

@@ -81,7 +81,9 @@ _TOTALS = select(
     total(c.last_seq).label("turns"),
     *(total(c[name]).label(name) for name in ("calls", "prompt_tokens", "completion_tokens")),
     total(c.running_tokens).label("history_tokens"),
-    total(func.turnfold.running_tokens(c.id, s.start_after) - s.tokens, s.number > 0).label("saved_tokens"),
+    total(func.turnfold.running_tokens(c.id, s.start_after) - s.tokens, s.number > 0).label(
+        "folded_away_tokens"
+    ),
 ).outerjoin_from(models.conversations, models.summaries, CURRENT_SUMMARY)
 _SERVER = select(
     func.split_part(func.current_setting("server_version"), " ", 1).label("version"),
@@ -104,7 +106,8 @@ def provider() -> Program[Record]:
 
 
 def totals() -> Program[Record]:
-    return scalar(select(as_record(_TOTALS)), patient=True)
+    found: Record = yield from scalar(select(as_record(_TOTALS)), patient=True)
+    return found | {"saved_tokens": found["folded_away_tokens"]}  # its name in the first release
 
 
 def conversations_by_policy() -> Program[dict[str, int]]:
