@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from turnfold.cli.embedded import stopping_on_signals, uses_model
+from turnfold.cli.eval_pricing import Amount, pricing_options
 from turnfold.cli.eval_report import print_results
 from turnfold.cli.import_ import read_options
 from turnfold.cli.terminal import console, inert
@@ -17,13 +18,15 @@ from turnfold.evaluation.answering import Answerer
 from turnfold.evaluation.built_in import FACTS
 from turnfold.evaluation.labels import read_facts
 from turnfold.evaluation.loading import load_samples
+from turnfold.evaluation.metering import Pricing
 from turnfold.evaluation.methods import METHODS, Method
+from turnfold.evaluation.plan import Plan
 from turnfold.evaluation.planting import plant_all
 from turnfold.evaluation.results import Results, results, shown_facts
-from turnfold.evaluation.run import Plan, evaluate
+from turnfold.evaluation.run import evaluate
 from turnfold.evaluation.samples import Sample
 from turnfold.plugins import load_plugins
-from turnfold.policy.definition import Policy
+from turnfold.policy.definition import PRESETS, Policy
 from turnfold.policy.files import read_policies
 from turnfold.settings import LOCAL_MODEL, Settings
 from turnfold.summarizers.configured import configured_endpoint
@@ -58,8 +61,13 @@ def _budgets(context: click.Context, parameter: click.Parameter, values: tuple[s
     metavar="TOKENS",
     multiple=True,
     callback=_budgets,
-    help=f"One or several, as in 1000,3000. Default: the policy's max_tokens, else {_DEFAULT_BUDGET}.",
+    help=f"One or several, as in 1000,3000. Default: the policy's max_tokens, else {_DEFAULT_BUDGET}; "
+    "twice its token_threshold if it has quiet folds.",
 )
+@click.option(
+    "--recall-tokens", type=click.IntRange(0), metavar="TOKENS", help="Caps what each read recalls."
+)
+@click.option("--preset", type=click.Choice(list(PRESETS)), help="A ready policy, in place of --policy.")
 @click.option("--policy", "policy_file", type=_FILE, help="A policy in TOML, as for `turnfold policy apply`.")
 @click.option("--policy-name", metavar="NAME", help="Which policy, if that file holds several.")
 @click.option("--model", metavar="NAME", help="The summarizer, or local. Default: TURNFOLD_MODEL.")
@@ -88,10 +96,20 @@ def _budgets(context: click.Context, parameter: click.Parameter, values: tuple[s
 )
 @click.option("--database-url", metavar="URL", help="An empty database. Default: an embedded Postgres.")
 @click.option("--json", "as_json", is_flag=True, help="Print every figure, score and reply as JSON.")
+@click.option(
+    "--untimed-seconds",
+    type=Amount(),
+    default=0,
+    metavar="SECONDS",
+    help="The pause before a turn that has no time. Default: 0.",
+)
+@pricing_options
 @read_options
 def command(
     file: Path,
     budgets: list[int],
+    recall_tokens: int | None,
+    preset: str | None,
     policy_file: Path | None,
     policy_name: str | None,
     model: str | None,
@@ -109,9 +127,11 @@ def command(
     fold_seconds: float | None,
     database_url: str | None,
     as_json: bool,
+    untimed_seconds: float,
+    pricing: Pricing | None,
     options: ReadOptions,
 ) -> None:
-    """Play FILE's conversations through a real worker, and measure what the context keeps.
+    """Play FILE's conversations through a real worker, and measure what the context keeps and costs.
 
     FILE is in any format that `turnfold import` reads. If it has labels (questions, filler marks or
     values), they are scored; if not, facts are planted in its first turns. TURNFOLD_DATABASE_URL and
@@ -124,12 +144,18 @@ def command(
         raise click.UsageError("the local summarizer cannot answer questions. Name a model.")
     if policy_name and not policy_file:
         raise click.UsageError("--policy-name needs --policy FILE.")
+    if preset and policy_file:
+        raise click.UsageError(f'give --preset or --policy, not both. A file may say preset = "{preset}".')
     settings = Settings.load(model=model)
     if not model and not uses_model(settings):
         settings = replace(settings, model=LOCAL_MODEL)
     summarizer = settings.model_name
     load_plugins(settings.plugins)
-    policy = _policy(policy_file, policy_name) if policy_file else Policy()
+    policy = _policy(policy_file, policy_name) if policy_file else PRESETS[preset]() if preset else Policy()
+    if not budgets and policy.quiet_seconds and not policy.max_tokens:
+        # Such a policy is meant for reads with no budget: these have room to spare, and its cap on recall.
+        budgets = [2 * policy.token_threshold]
+        recall_tokens = policy.recall_tokens if recall_tokens is None else recall_tokens
     facts = read_facts(facts_file, options.encoding) if facts_file else FACTS
     samples, notes = load_samples(
         file,
@@ -154,7 +180,18 @@ def command(
             answerer = Answerer(endpoint, answer_from or METHODS, max_answers, settings.retry_seconds)
         budgets = budgets or [policy.max_tokens or _DEFAULT_BUDGET]
         fold_seconds = fold_seconds or 5 * settings.call_seconds
-        plan = Plan(samples, budgets, settings, policy, answerer, fold_seconds, database_url)
+        plan = Plan(
+            samples,
+            budgets,
+            settings,
+            policy,
+            answerer,
+            fold_seconds,
+            database_url,
+            recall_tokens,
+            pricing,
+            untimed_seconds,
+        )
         _tell(f"Playing {sum(len(s.turns) for s in samples):,} turns with the summarizer {summarizer}.")
         found = results(plan, evaluate(plan, _tell), notes)
     if as_json:

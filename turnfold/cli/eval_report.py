@@ -1,6 +1,7 @@
 """The tables of `turnfold eval`."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -58,6 +59,8 @@ def print_results(out: Console, results: Results) -> None:
             '"+ recall" is the full product: the question is the query.',
             style="dim",
         )
+    if results["cost"] and results["cost"]["requests"]:
+        _print_cost(out, results)
     if results["no_query"]:
         out.print("\nCarried with no query", style="bold")
         out.print(_no_query(results["no_query"]))
@@ -83,6 +86,59 @@ def _table(rows: Sequence[Figures], cell: Callable[[Figures], str], *, planted: 
         table.add_row("Answer score", f"{answered:,}", *scores)
     table.add_row("Mean tokens", "", *(f"{row['mean_tokens']:,}" for row in rows))
     table.add_row("Most tokens", "", *(f"{row['max_tokens']:,}" for row in rows))
+    return table
+
+
+def _print_cost(out: Console, results: Results) -> None:
+    cost = results["cost"]
+    prices, cache, summarizer = cost["prices"], cost["cache"], cost["summarizer"]
+    for budget in results["budgets"]:
+        out.print(f"\nCost of {cost['requests']:,} requests within {budget:,} tokens", style="bold")
+        out.print(_cost_table(cost, budget))
+    lines = [
+        f"A million input tokens cost {prices['input']:g}, or {prices['cached']:g} from the cache and "
+        f"{prices['cache_write']:g} into it.",
+        f"It holds prefixes of {cache['least_tokens']:,} tokens or more for {cache['seconds']:,g} s.",
+        "Replies and tool definitions are not priced.",
+        f"The summarizer's tokens cost {prices['summarizer_input']:g} in and "
+        f"{prices['summarizer_output']:g} out.",
+    ]
+    if summarizer["estimated"]:
+        lines.append(
+            f"Its bill is an estimate: a model would have been sent about {summarizer['prompt_tokens']:,} "
+            f"tokens, and have written up to {summarizer['completion_tokens']:,}."
+        )
+    if results["recall_tokens"] is not None:
+        lines.append(f"Recall is capped at {results['recall_tokens']:,} tokens.")
+    out.print(f"\n{' '.join(lines)}", style="dim")
+
+
+def _cost_table(cost: Figures, budget: int) -> Table:
+    columns = [cost["whole_history"], *(row for row in cost["methods"] if row["budget"] == budget)]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("", overflow="fold")
+    for title in ("Whole history", *(TITLES[method] for method in METHODS)):
+        table.add_column(title, justify="right", no_wrap=True)
+    # Enough decimals for three digits of the whole history's cost, however small that is.
+    decimals = max(2, 3 - math.ceil(math.log10(columns[0]["total_cost"] or 1)))
+
+    def add(label: str, key: str, form: str, style: str | None = None) -> None:
+        cells = ("-" if each[key] is None else format(each[key], form) for each in columns)
+        table.add_row(label, *cells, style=style)
+
+    table.add_row("Mean tokens", *(f"{each['tokens'] / cost['requests']:,.0f}" for each in columns))
+    table.add_row(
+        "From the cache", *(f"{each['cached_tokens'] / max(each['tokens'], 1):.0%}" for each in columns)
+    )
+    add("Input cost", "input_cost", f",.{decimals}f")
+    add(
+        "Summarizer, est." if cost["summarizer"]["estimated"] else "Summarizer",
+        "summarizer_cost",
+        f",.{decimals}f",
+    )
+    add("Total cost", "total_cost", f",.{decimals}f")
+    add("Input / whole", "input_ratio", ".2f")
+    add("Total / whole", "total_ratio", ".2f", "bold")
     return table
 
 

@@ -16,6 +16,8 @@ from turnfold.storage import playback
 from turnfold.storage.database import Database
 
 POLICY = "turnfold-eval"
+# Pauses come from the turns' own times, so the stored policy waits for one that the wall clock never gives.
+STAGED_PAUSE_SECONDS = 365 * 86400
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ def pipeline(settings: Settings, policy: Policy, database_url: str | None = None
         _refuse_one_in_use(database)
         migrate(url)
         tf = stack.enter_context(Turnfold(url, redis.url))
-        tf.set_policy(replace(policy, name=POLICY))
+        tf.set_policy(
+            replace(policy, name=POLICY, quiet_seconds=policy.quiet_seconds and STAGED_PAUSE_SECONDS)
+        )
         name = f"eval-{secrets.token_hex(3)}"
         if database_url:
             _clear(tf, database, name)  # what a killed run left

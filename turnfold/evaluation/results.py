@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
+from turnfold.evaluation import costs
 from turnfold.evaluation.methods import METHODS
-from turnfold.evaluation.run import Outcome, Plan
+from turnfold.evaluation.plan import Plan
+from turnfold.evaluation.run import Outcome
 from turnfold.evaluation.samples import Value
 from turnfold.evaluation.scoring import Score
 
@@ -21,12 +23,14 @@ def results(plan: Plan, outcomes: Sequence[Outcome], notes: Sequence[str]) -> Re
         "answer_model": plan.answerer.model.name if plan.answerer else None,
         "policy": plan.policy.to_dict(),
         "budgets": list(plan.budgets),
+        "recall_tokens": plan.recall_tokens,
         "questions": _figures([s for s in scores if not s.question.planted], plan.budgets),
         "facts": _figures([s for s in scores if s.question.planted], plan.budgets),
         "no_query": _no_query(outcomes, scores, plan.budgets[-1]),
+        "cost": costs.cost(plan, outcomes),
         "problems": list(_problems(outcomes, scores)),
-        "notes": [*notes, *_notes(outcomes)],
-        "conversations": [_conversation(outcome) for outcome in outcomes],
+        "notes": [*notes, *costs.cost_notes(plan, outcomes), *_notes(outcomes)],
+        "conversations": [_conversation(plan, outcome) for outcome in outcomes],
     }
 
 
@@ -113,7 +117,7 @@ def _notes(outcomes: Sequence[Outcome]) -> Iterator[str]:
         yield "No facts are shown, so there is no share that comes from filler."
 
 
-def _conversation(outcome: Outcome) -> dict[str, Any]:
+def _conversation(plan: Plan, outcome: Outcome) -> dict[str, Any]:
     played, sample = outcome.played, outcome.sample
     # Two questions may be equal, so they are told apart by identity.
     by_question: dict[int, list[dict[str, Any]]] = {}
@@ -129,6 +133,9 @@ def _conversation(outcome: Outcome) -> dict[str, Any]:
         "model_calls": played.model_calls,
         "prompt_tokens": played.prompt_tokens,
         "completion_tokens": played.completion_tokens,
+        "cost": costs.figures([played.bill], plan.budgets, plan.pricing.prices)
+        if played.bill and plan.pricing
+        else None,
         "summarized_through": outcome.summarized_through,
         "summary": outcome.summary,
         "shown_facts": [

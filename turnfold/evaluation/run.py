@@ -1,29 +1,16 @@
 """An evaluation from start to end."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from turnfold.evaluation.answering import Answerer
 from turnfold.evaluation.carrying import Carried, measure
 from turnfold.evaluation.methods import METHODS
 from turnfold.evaluation.pipeline import pipeline
+from turnfold.evaluation.plan import Plan
 from turnfold.evaluation.playing import Played, Player
 from turnfold.evaluation.samples import Sample
 from turnfold.evaluation.scoring import Score, score
-from turnfold.policy.definition import Policy
-from turnfold.settings import Settings
 from turnfold.transfer.progress import show_progress
-
-
-@dataclass(frozen=True)
-class Plan:
-    samples: Sequence[Sample]
-    budgets: Sequence[int]
-    settings: Settings
-    policy: Policy = field(default_factory=Policy)
-    answerer: Answerer | None = None
-    fold_seconds: float = 600
-    database_url: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,14 +28,13 @@ def evaluate(plan: Plan, warn: Callable[[str], None]) -> list[Outcome]:
     total = sum(len(sample.questions) for sample in plan.samples) * len(plan.budgets) * len(METHODS)
     with pipeline(plan.settings, plan.policy, plan.database_url) as running:
         with show_progress("Playing", "turns") as progress:
-            player = Player(running, plan.fold_seconds, plan.policy.keep, progress, warn)
-            all_played = player.play(plan.samples, plan.settings.concurrency)
+            all_played = Player(running, plan, progress, warn).play()
         with show_progress("Scoring", "contexts") as progress:
             for sample, played in zip(plan.samples, all_played, strict=True):
                 asked = set(answerer.chosen(sample)) if answerer else ()
                 scores = []
                 for budget in plan.budgets if sample.questions else ():
-                    for each, prompt in score(running.tf, played.id, sample, budget):
+                    for each, prompt in score(running.tf, played.id, sample, budget, plan.recall_tokens):
                         if answerer and each.question in asked and each.method in answerer.methods:
                             answerer.answer(each, prompt)
                         scores.append(each)

@@ -75,7 +75,9 @@ class Score:
     answer_error: str | None = None
 
 
-def score(tf: Turnfold, id: str, sample: Sample, budget: int) -> Iterator[tuple[Score, Prompt]]:
+def score(
+    tf: Turnfold, id: str, sample: Sample, budget: int, recall_tokens: int | None = None
+) -> Iterator[tuple[Score, Prompt]]:
     """One method after another, so that an answering model can use its prompt cache."""
     fixed = {
         "truncation": Prompt.within(budget, lambda: truncate(sample.turns, budget)),
@@ -84,7 +86,12 @@ def score(tf: Turnfold, id: str, sample: Sample, budget: int) -> Iterator[tuple[
     }
 
     def with_recall(question: Question) -> Prompt:
-        return Prompt.within(budget, lambda: tf.context(id, max_tokens=budget, query=question.text).messages)
+        return Prompt.within(
+            budget,
+            lambda: (
+                tf.context(id, max_tokens=budget, query=question.text, recall_tokens=recall_tokens).messages
+            ),
+        )
 
     for method in METHODS:
         for question in sample.questions:

@@ -1,8 +1,9 @@
 """What `turnfold demo` and `turnfold eval` ask of the database in which they play conversations."""
 
+from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import bindparam, exists, func, or_, select
+from sqlalchemy import Interval, bindparam, exists, func, or_, select
 
 from turnfold.models import conversations, pool, summaries, workers
 from turnfold.storage import status
@@ -21,11 +22,24 @@ _PROGRESS = select(
     ),
 ).where(c.id == ID)
 _FOLDS = (
-    select(*s["number", "first_seq", "last_seq", "tokens", "step", "seconds"])
+    select(*s["number", "first_seq", "last_seq", "through", "tokens", "step", "seconds"])
     .add_columns(s.calls, s.prompt_tokens, s.completion_tokens)
     .where(s.conversation_id == ID, s.number > bindparam("after"))
     .order_by(s.number)
 )
+_GO_QUIET = (
+    conversations.update()
+    .where(c.id == ID, c.quiet_at.is_not(None), c.due_at.is_(None))
+    .values(
+        updated_at=c.updated_at - bindparam("pause", type_=Interval), due_at=func.now(), sweep_at=func.now()
+    )
+    .returning(c.id)
+)
+
+
+def go_quiet(conversation_id: str, seconds: float) -> Program[bool]:
+    """Does what the sweep would after such a pause. Returns whether a worker has to look."""
+    return bool((yield from rows(_GO_QUIET, conversation=conversation_id, pause=timedelta(seconds=seconds))))
 
 
 def progress(conversation_id: str) -> Program[Any]:
