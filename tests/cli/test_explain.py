@@ -79,3 +79,22 @@ def test_a_read_is_explained_with_its_real_result(tf, cli):
     assert "BudgetExceeded: the protected turns" in cli("policy", "explain", "a", "--max-tokens", 0)
     assert "selector 'ask_model' chooses with a model call" in cli("policy", "explain", "b")
     assert "there is no conversation 'c'" in cli("policy", "explain", "c", code=1)
+
+
+def test_a_quiet_fold_is_explained_before_it_is_due(tf, cli, sql):
+    assert "default: updated" in cli("policy", "apply", "--preset", "cached", "--name", "default")
+    assert tf.get_policy() == Policy.cached("default")
+    assert "30 min" in cli("policy", "list")
+    assert "either FILE or --preset" in cli("policy", "apply", code=2)
+    assert "--name needs --preset" in cli("policy", "apply", "a.toml", "--name", "b", code=2)
+
+    tf.append("small", tool_rounds(1))
+    tf.append("large", tool_rounds(10))
+    assert "too small (folds past 5,000 tokens, after 30 min" in cli("policy", "explain", "small")
+    assert "due in " in cli("policy", "explain", "large")
+    early = cli("policy", "explain", "large", "--json")["fold"]
+    assert not early["due"] and 0 < early["quiet_in_seconds"] <= 1800
+
+    sql("UPDATE turnfold.conversations SET updated_at = now() - interval '1 hour'")
+    late = cli("policy", "explain", "large", "--json")["fold"]
+    assert (late["due"], late["quiet_in_seconds"], late["range"]) == (True, 0, early["range"])

@@ -35,7 +35,8 @@ def test_status_counts_running_parked_and_folded_conversations(tf, fold, model, 
     totals = cli("status", "--json")["totals"]
     assert (totals["calls"], totals["prompt_tokens"], totals["turns"]) == (2, spent, 34)
     whole = sum(count_message(turn.message) for turn in tf.history("done"))
-    assert totals["saved_tokens"] == whole - tf.context("done").tokens
+    assert totals["folded_away_tokens"] == totals["saved_tokens"] == whole - tf.context("done").tokens
+    assert "saved" not in cli("status")
 
     gate = Gate()
     model.script = lambda request: Reply(gate=gate) if "slowly" in request.text else Reply(text="")

@@ -76,3 +76,15 @@ def test_a_database_that_is_not_migrated_says_what_to_run(empty_database_url):
         ):
             with pytest.raises(NotMigrated, match="turnfold migrate"):
                 operation()
+
+
+def test_going_down_from_quiet_folds_gives_back_the_earlier_functions(empty_database_url):
+    url = empty_database_url
+    functions = (
+        "SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'turnfold'::regnamespace ORDER BY 1"
+    )
+    migrate(url, "0003")
+    before = run_sql(url, functions), run_sql(url, OBJECTS)
+    migrate(url, "0004")
+    downgrade(url, "0003")
+    assert (run_sql(url, functions), run_sql(url, OBJECTS)) == before

@@ -140,6 +140,10 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
     assert "QX7" not in str(tf.context("chat", query="locker").messages)
     assert faults(tf) == []
 
+    tf.set_policy(Policy.cached(quiet_tokens=10))
+    assert old("tf.append('quiet', args[0], policy='cached'), len(read('quiet')[0])", chat(30)) == [30, 30]
+    assert sql("SELECT id FROM turnfold.conversations WHERE quiet_at > now()") == [("quiet",)]
+
     kept = tf.context("responses").summarized_through
     downgrade(database_url, "0002")
     assert old("read('responses')")[1] == kept

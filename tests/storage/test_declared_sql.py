@@ -39,3 +39,23 @@ def test_the_trigger_in_sql_agrees_with_the_decision_in_python(db):
         assert due == Unfolded(turns, tokens).is_due(Policy(keep=0, **limits))
 
     agrees()
+
+
+def test_the_time_of_a_quiet_fold_in_sql_agrees_with_python(db):
+    small = st.integers(1, 5)
+
+    @given(st.integers(0, 6), st.integers(0, 6), st.integers(0, 6), st.none() | small, small)
+    def agrees(tokens, folded_tokens, idle, quiet_seconds, quiet_tokens):
+        conversation = {"running_tokens": folded_tokens + tokens, "settled_tokens": folded_tokens}
+        conversation["updated_at"] = "1970-01-01T00:00:00Z"
+        limits = {"quiet_seconds": quiet_seconds, "quiet_tokens": quiet_tokens}
+        [(at,)] = db.execute(
+            "SELECT date_part('epoch', turnfold.quiet_time("
+            "json_populate_record(NULL::turnfold.conversations, %s), "
+            "json_populate_record(NULL::turnfold.policies, %s)))",
+            [psycopg.types.json.Json(conversation), psycopg.types.json.Json({"additions": limits})],
+        )
+        left = None if at is None else max(at - idle, 0)
+        assert left == Unfolded(1, tokens, idle_seconds=idle).quiet_in(Policy(**limits))
+
+    agrees()
