@@ -1,15 +1,18 @@
-"""Fits the ranking's weights to labelled questions, and scores each conversation held out from the fit.
+"""Fits the ranking's weights to labelled questions, and scores each set with weights fitted on the others.
 
-    python -m benchmarks.recall_weights locomo.jsonl:1750 beam.jsonl:10000
+    python -m benchmarks.recall_weights locomo.jsonl:1750:1 beam.jsonl:9000:0.3 [--encoder local]
 
-Each argument is a file in the shape that `turnfold eval` reads, and the tokens that recall may fill.
-Needs numpy and scipy, and no database.
+Each argument is a file in the shape that `turnfold eval` reads, the tokens that recall may fill, and how much
+the file counts. Needs numpy and scipy, and no database.
 """
 
+import argparse
+import gzip
 import json
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -17,59 +20,78 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
+from turnfold.encoders.configured import load
+from turnfold.encoders.vectors import Vectorizer
 from turnfold.messages.turn import Turn
+from turnfold.recall.meaning import ends, turn_text
 from turnfold.recall.outline import Outline
-from turnfold.recall.packing import candidates, choose
+from turnfold.recall.packing import choose
 from turnfold.recall.postings import decode, encode
 from turnfold.recall.query import parse
 from turnfold.recall.ranking import Ranking
-from turnfold.recall.weights import WEIGHTS, size_priors, trait_priors
+from turnfold.recall.weights import WEIGHTS, size_priors, trait_priors, weights_for
 
-RECENT = 12  # turns that the context holds anyway
+RECENT = 2  # turns that the context holds anyway
 SHRINKAGE = 0.002
 
 
-class Question(NamedTuple):
-    source: str
-    conversation: str
+class Source(NamedTuple):
+    path: Path
     room: int
+    share: float
+
+    @classmethod
+    def parse(cls, argument: str) -> "Source":
+        path, room, share = argument.rsplit(":", 2)
+        return cls(Path(path), int(room), float(share))
+
+
+class Question(NamedTuple):
+    source: Source
     ranking: Ranking
     evidence: list[int]
     signals: np.ndarray  # a row for each turn, a column for each weight
 
 
-def read(path: Path, room: int) -> Iterator[Question]:
-    names = list(WEIGHTS)
-    for line in path.read_text(encoding="utf-8").splitlines():
-        conversation = json.loads(line)
-        turns = [
-            Turn(seq, turn["message"], datetime.fromisoformat(turn["at"]))
-            for seq, turn in enumerate(conversation["turns"][:-RECENT], 1)
-        ]
-        batch = encode(turns)
-        outline = Outline(range(len(turns)), batch.records)
-        for question in conversation["questions"]:
-            query = parse(question["question"])
-            ranking = Ranking(query, decode(query.keys, b"", batch.entries), len(turns), outline)
-            signals = np.zeros((len(turns), len(names)))
-            for name, column, scale in ranking.signals():
-                signals[:, names.index(name)] += np.frombuffer(column, np.uint8) / 255 * scale
-            traits = trait_priors(query.asks_when, query.asks_assistant)
-            for column, priors in ((outline.sizes, size_priors()), (outline.traits, traits)):
-                for name, values in priors:
-                    signals[:, names.index(name)] = np.array(values)[np.frombuffer(column, np.uint8)]
-            yield Question(path.stem, conversation["id"], room, ranking, question["evidence"], signals)
+def read(source: Source, encoder: Vectorizer | None, vector_of: Callable[[str], bytes]) -> Iterator[Question]:
+    with (gzip.open if source.path.suffix == ".gz" else open)(source.path, "rt", encoding="utf-8") as lines:
+        for conversation in map(json.loads, lines):
+            turns = [
+                Turn(seq, turn["message"], datetime.fromisoformat(turn["at"]))
+                for seq, turn in enumerate(conversation["turns"][:-RECENT], 1)
+            ]
+            batch, size = encode(turns), len(turns)
+            outline = Outline(range(size), batch.records)
+            vectors = b"".join(map(vector_of, map(turn_text, turns))) if encoder else b""
+            for question in conversation["questions"]:
+                query = parse(question["question"], is_message=True)
+                alike = encoder.query(ends(query.given)).compare([(0, vectors)], size) if encoder else None
+                ranking = Ranking(
+                    query, decode(query.keys, b"", batch.entries), size, outline, source.room, alike
+                )
+                yield Question(source, ranking, question["evidence"], signals_of(ranking))
+
+
+def signals_of(ranking: Ranking) -> np.ndarray:
+    names, signals = list(WEIGHTS), np.zeros((ranking.total, len(WEIGHTS)))
+    for name, column, scale in ranking.signals():
+        signals[:, names.index(name)] += np.frombuffer(column, np.uint8) / 255 * scale
+    traits = trait_priors(ranking.query.asks_when, ranking.query.asks_assistant)
+    for column, priors in ((ranking.sizes, size_priors()), (ranking.outline.traits, traits)):
+        for name, values in priors:
+            signals[:, names.index(name)] = np.array(values)[np.frombuffer(column, np.uint8)]
+    return signals
 
 
 def fit(questions: Sequence[Question]) -> dict[str, float]:
-    """Maximizes the evidence's likelihood under a softmax over turns. A small file's questions weigh more."""
+    """Maximizes the evidence's likelihood under a softmax over turns."""
     signals = np.vstack([question.signals for question in questions])
     lengths = [len(question.signals) for question in questions]
     starts = np.cumsum([0, *lengths[:-1]])
-    sources = [question.source for question in questions]
+    sizes = Counter(question.source for question in questions)
     wanted = np.zeros(len(signals))
     for question, start, length in zip(questions, starts, lengths, strict=True):
-        share = sources.count(question.source) ** -0.5 / len(question.evidence)
+        share = question.source.share / sizes[question.source] / len(question.evidence)
         wanted[[start + seq - 1 for seq in question.evidence if seq <= length]] = share
     wanted /= wanted.sum()
     mass, target = np.add.reduceat(wanted, starts), wanted @ signals
@@ -81,37 +103,31 @@ def fit(questions: Sequence[Question]) -> dict[str, float]:
         return value, (odds * np.repeat(mass / totals, lengths)) @ signals - target + SHRINKAGE * weights
 
     best = minimize(loss, np.zeros(len(WEIGHTS)), jac=True, method="L-BFGS-B", options={"ftol": 1e-6})
-    return dict(zip(WEIGHTS, best.x.round(2).tolist(), strict=True))
+    return dict(zip(WEIGHTS, best.x.round(1).tolist(), strict=True))
 
 
 def evidence_recall(question: Question, weights: Mapping[str, float]) -> float:
-    ranking = question.ranking
-    chosen = {
-        turn.seq
-        for turn in choose(
-            candidates(ranking.outline, ranking.places(question.room, weights), ()), question.room
-        )
-    }
-    return mean(seq in chosen or seq > ranking.total for seq in question.evidence)
+    chosen = {turn.seq for turn in choose(question.ranking.candidates(weights), question.source.room)}
+    return mean(seq in chosen or seq > question.ranking.total for seq in question.evidence)
 
 
-def main(arguments: Sequence[str]) -> None:
-    files = [argument.rpartition(":") for argument in arguments]
-    questions = [question for path, _, room in files for question in read(Path(path), int(room))]
-    fitted = fit(questions)
-    without = {
-        name: fit([question for question in questions if question.conversation != name])
-        for name in {question.conversation for question in questions}
-    }
-    print(json.dumps(fitted))
-    for source in dict.fromkeys(question.source for question in questions):
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="+", type=Source.parse, metavar="FILE:ROOM:SHARE")
+    parser.add_argument("--encoder", help="as TURNFOLD_ENCODER; fits the second weight of each pair")
+    arguments = parser.parse_args()
+    encoder = load(arguments.encoder, download=True) if arguments.encoder else None
+    vector_of = cache(lambda text: encoder.encode([text]))
+    questions = [question for source in arguments.sources for question in read(source, encoder, vector_of)]
+    candidates = {"shipped": weights_for(by_meaning=encoder is not None), "fitted": fit(questions)}
+    print(json.dumps(candidates["fitted"]))
+    for source in arguments.sources:
         own = [question for question in questions if question.source == source]
-        print(
-            f"{source}: shipped {mean(evidence_recall(q, WEIGHTS) for q in own):.3f},"
-            f" fitted {mean(evidence_recall(q, fitted) for q in own):.3f},"
-            f" held out {mean(evidence_recall(q, without[q.conversation]) for q in own):.3f}"
-        )
+        if others := [question for question in questions if question.source != source]:
+            candidates["held out"] = fit(others)
+        scores = (f"{name} {mean(evidence_recall(q, w) for q in own):.3f}" for name, w in candidates.items())
+        print(f"{source.path.name}: {', '.join(scores)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or sys.exit(__doc__))
+    main()

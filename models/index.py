@@ -1,6 +1,7 @@
 """The recall index. All of it is derived from turns; turnfold.recall describes the bytes."""
 
-from sqlalchemy import Column, Integer, LargeBinary, Table, Text
+from sqlalchemy import Column, Integer, LargeBinary, SmallInteger, Table, Text
+from sqlalchemy.dialects.postgresql import BIT
 
 from turnfold.models.base import metadata
 
@@ -11,6 +12,10 @@ index_outlines = Table(
     Column("conversation_id", Text(collation="C"), primary_key=True),
     Column("page", Integer, primary_key=True, autoincrement=False),
     Column("records", LargeBinary, nullable=False),
+    # With an encoder: one vector of sign bits for each of the page's first turns.
+    Column("encoder", Text),
+    Column("vector_bits", SmallInteger),
+    Column("vectors", BIT(varying=True)),
 )
 
 # A fold adds one row here. Every so often they are merged into index_postings.

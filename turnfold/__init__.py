@@ -2,7 +2,8 @@
 
 from turnfold.async_client import AsyncTurnfold
 from turnfold.client import Turnfold
-from turnfold.context import Context, Report
+from turnfold.context import Context, GaveWay, Report
+from turnfold.encoders.registry import Encoder, register_encoder
 from turnfold.errors import (
     BudgetExceeded,
     ConversationChanged,
@@ -36,6 +37,8 @@ __all__ = [
     "CompressInput",
     "Context",
     "ConversationChanged",
+    "Encoder",
+    "GaveWay",
     "InvalidFile",
     "InvalidMessage",
     "InvalidPolicy",
@@ -60,6 +63,7 @@ __all__ = [
     "WaitTimeout",
     "compact_history",
     "count_message",
+    "register_encoder",
     "register_selector",
     "register_step",
     "validate_selection",

@@ -3,9 +3,11 @@
 import asyncio
 from datetime import datetime
 from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 from turnfold.context import Context
+from turnfold.encoders.registry import Encoder
 from turnfold.messages.turn import Turn
 from turnfold.operations import Operations, deadline_after, pauses
 from turnfold.policy.definition import Policy
@@ -27,11 +29,15 @@ class AsyncTurnfold:
         redis_url: str | None = None,
         *,
         count_tokens: Counter | None = None,
+        encoder: Encoder | str | PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        self.settings = Settings.load(database_url=database_url, redis_url=redis_url, **settings)
+        named, own = (encoder, None) if isinstance(encoder, str | PathLike) else (None, encoder)
+        self.settings = Settings.load(
+            database_url=database_url, redis_url=redis_url, encoder=named, **settings
+        )
         self._database = AsyncDatabase(self.settings)
-        self.operations = Operations(self.settings, count_tokens)
+        self.operations = Operations(self.settings, count_tokens, own)
 
     async def append(
         self,

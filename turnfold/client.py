@@ -3,9 +3,11 @@
 import time
 from datetime import datetime
 from functools import partial
+from os import PathLike
 from typing import Any, Self
 
 from turnfold.context import Context
+from turnfold.encoders.registry import Encoder
 from turnfold.messages.turn import Turn
 from turnfold.operations import Operations, deadline_after, pauses
 from turnfold.policy.definition import Policy
@@ -20,7 +22,8 @@ from turnfold.text.tokens import Counter
 class Turnfold:
     """Make one for the process and share it: it is safe across threads and `fork`, and connects on first use.
 
-    `count_tokens` replaces the o200k counter in budgets. Other keywords are settings, such as `pool_size`.
+    `count_tokens` replaces the o200k counter in budgets. `encoder` is the setting, or an encoder of your own.
+    Other keywords are settings, such as `pool_size`.
     """
 
     def __init__(
@@ -29,11 +32,15 @@ class Turnfold:
         redis_url: str | None = None,
         *,
         count_tokens: Counter | None = None,
+        encoder: Encoder | str | PathLike[str] | None = None,
         **settings: Any,
     ) -> None:
-        self.settings = Settings.load(database_url=database_url, redis_url=redis_url, **settings)
+        named, own = (encoder, None) if isinstance(encoder, str | PathLike) else (None, encoder)
+        self.settings = Settings.load(
+            database_url=database_url, redis_url=redis_url, encoder=named, **settings
+        )
         self._database = Database(self.settings)
-        self.operations = Operations(self.settings, count_tokens)
+        self.operations = Operations(self.settings, count_tokens, own)
 
     def append(
         self,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 
 class TurnNumbers(Sequence[int]):
@@ -37,6 +37,15 @@ class TurnNumbers(Sequence[int]):
         return f"[{', '.join(f'{r[0]}..{r[-1]}' if len(r) > 1 else str(r[0]) for r in self.ranges)}]"
 
 
+@dataclass(frozen=True, slots=True)
+class GaveWay:
+    """What the context would have held with no budget, and lacks so that recalled turns have room."""
+
+    turns: Sequence[int]  # some may be among the recalled
+    summary_tokens: int
+    facts_tokens: int
+
+
 @dataclass(slots=True)
 class Report:
     last_seq: int
@@ -48,6 +57,10 @@ class Report:
     recalled: Sequence[int] = ()
     steps: Sequence[str] = ()  # the local steps that this read ran
     merged: Sequence[int] = ()  # by the strict layout; `seqs` gives the first turn of each message
+    recalled_in_part: Sequence[int] = ()
+    gave_way: GaveWay | None = None
+    matched_by: Literal["words", "words and meaning"] | None = None  # None if nothing was looked for
+    encoder_note: str | None = None  # why some turns, or all, could not match by meaning
 
 
 @dataclass(slots=True)

@@ -55,6 +55,10 @@ class StepFailed(TurnfoldError):
     """A step or selector raised, hung, is not registered or broke a rule."""
 
 
+class EncoderUnavailable(TurnfoldError):
+    """The encoder cannot be loaded or has failed. A read goes on by words, and does not raise this."""
+
+
 class QuotaExceeded(TurnfoldError):
     """The call quota cannot pay for a model call now."""
 

@@ -3,15 +3,18 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, tzinfo
 from functools import partial
 from typing import Any
 
+from turnfold import recalling
 from turnfold.assembly.assemble import Draft
+from turnfold.assembly.division import Division
 from turnfold.assembly.requests import RecentReads
 from turnfold.context import Context, Report, TurnNumbers
+from turnfold.encoders.configured import ClientEncoder
+from turnfold.encoders.registry import Encoder
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
-from turnfold.formats import FORMATS, as_written, role_of
+from turnfold.formats import as_written, role_of
 from turnfold.memory.reuse import RecentResults
 from turnfold.messages.checks import MAX_SEQ, NewTurn, check_id, check_number, check_query, new_turns
 from turnfold.messages.tokens import counter
@@ -20,9 +23,8 @@ from turnfold.plugins import load_plugins
 from turnfold.policy.definition import Policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fields import check_name
-from turnfold.recall.packing import Candidate
 from turnfold.settings import Settings
-from turnfold.storage import edits, index, policies, schedule, turns
+from turnfold.storage import edits, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
 from turnfold.storage.statement import Program, T, Work
 from turnfold.storage.views import Read, read_view
@@ -32,13 +34,15 @@ __all__ = ["Operations", "Program", "T", "deadline_after", "pauses"]
 
 
 class Operations:
-    def __init__(self, settings: Settings, count: Counter | None) -> None:
+    def __init__(self, settings: Settings, count: Counter | None, encoder: Encoder | None = None) -> None:
         self.settings = settings
         self.publisher = Publisher(settings)
         self._resources = StepResources(count=counter(settings, count), step_seconds=settings.step_seconds)
         self._reads = RecentReads()
         self._results = RecentResults()
         load_plugins(settings.plugins)
+        chosen = settings.encoder if encoder is None else encoder
+        self._encoder = None if chosen is None else ClientEncoder(chosen)
         count_text("")  # loads the vocabulary now, so that the first request does not wait for it
 
     def append(
@@ -111,43 +115,31 @@ class Operations:
             self._results.forget(id)
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         draft = _draft(read, max_tokens, count)
-        if draft.is_over_budget:
-            yield Work(partial(self._fit, id, draft))
-        else:
+        matching = None
+        if draft.recalled_before is not None and (yield from recalling.recall_again(id, draft)):
             self._results.forget(id)
-        if draft.recalled_before or (query and draft.recalled_before is None):
-            yield from self._recall(id, query or "", draft, recall_tokens)
+        elif query:
+            fit = partial(self._fit, id, draft)
+            matching = yield from recalling.recall(id, query, draft, recall_tokens, self._encoder, fit)
+        else:
+            yield from self._fit(id, draft, None)
         context = draft.finish(due=read.due)
+        if matching:
+            context.report.matched_by, context.report.encoder_note = matching
         if not read.policy.keep_thinking:
             awaits_reply = bool(context.messages) and role_of(context.messages[-1]) in ("user", "tool")
             self._reads.note_read(id, draft.request, awaits_reply=awaits_reply)
         return context
 
-    def _fit(self, id: str, draft: Draft) -> None:
-        with self._results.of(id):
-            draft.fit(self._resources)
+    def _fit(self, id: str, draft: Draft, division: Division | None) -> Program[None]:
+        def fit() -> None:
+            with self._results.of(id):
+                draft.fit(self._resources, division)
 
-    def _recall(self, id: str, query: str, draft: Draft, cap: int | None) -> Program[None]:
-        room, count, format = draft.recall_room, draft.count, FORMATS[draft.view.summary.format]
-        room = room if cap is None else min(room, cap)
-        withdrawals, recalled = draft.view.summary.notes.withdrawals, None
-        if again := draft.recalled_before:
-            recalled = yield from index.quote_turns(
-                id, [Candidate(seq, 0, 0) for seq in again], room, count, format, withdrawals
-            )
-        if not recalled and query and (draft.stored.start_after or draft.stored.changes or draft.steps):
-            recalled = yield from index.recall(
-                id,
-                query,
-                room=room,
-                present=draft.whole_seqs,
-                count=count,
-                format=format,
-                withdrawals=withdrawals,
-                zone=_zone(draft),
-            )
-        if recalled:
-            draft.add_recalled(recalled)
+        if division or draft.is_over_budget:
+            yield Work(fit)
+        else:
+            self._results.forget(id)
 
     def history(self, id: str, after: int, limit: int | None) -> Program[list[Turn]]:
         limit = None if limit is None else check_number(limit, "limit")
@@ -164,7 +156,7 @@ class Operations:
     def search(self, id: str, query: str, limit: int) -> Program[list[Turn]]:
         query = check_query(query, self.settings)
         return _as_written(
-            index.search(check_id(id, self.settings), query, limit=check_number(limit, "limit"))
+            recalling.search(check_id(id, self.settings), query, check_number(limit, "limit"), self._encoder)
         )
 
     def compact(self, id: str) -> Program[None]:
@@ -218,12 +210,6 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, 0.2)
-
-
-def _zone(draft: Draft) -> tzinfo:
-    """That of the newest user turn, whose speaker's "yesterday" a query means."""
-    times = (turn.created_at for turn in reversed(draft.view.turns) if turn.seq == draft.view.newest_user)
-    return next((at.tzinfo for at in times if at and at.tzinfo), UTC)
 
 
 def _draft(read: Read, max_tokens: int | None, count: Counter) -> Draft:

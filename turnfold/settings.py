@@ -30,6 +30,7 @@ class Settings:
     redis_url: str | None = field(default=None, repr=False)
     queue: str = "turnfold"
     plugins: str = ""
+    encoder: str | None = None
 
     pool_size: int = 8
     connect_seconds: float = 5

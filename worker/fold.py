@@ -7,12 +7,19 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from turnfold.errors import ModelError, QuotaExceeded, StepFailed, StorageUnavailable, TurnfoldError
+from turnfold.errors import (
+    EncoderUnavailable,
+    ModelError,
+    QuotaExceeded,
+    StepFailed,
+    StorageUnavailable,
+    TurnfoldError,
+)
 from turnfold.policy.definition import stored_policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
-from turnfold.storage import folds, index
+from turnfold.storage import folds, index, vectors
 from turnfold.storage.folds import Lease, Retry, Spent
 from turnfold.summarizers.narrowing import Narrowed
 from turnfold.worker import metrics, retries
@@ -21,6 +28,7 @@ from turnfold.worker.quota import QuotaModel
 from turnfold.worker.runtime import Runtime
 
 _STORE_TRIES = 5  # while Postgres takes other writes
+_ENCODING_SECONDS = 1  # in one task, so that a long history holds no slot
 _LEVELS = {
     "failed": logging.WARNING,
     "parked": logging.ERROR,
@@ -88,16 +96,19 @@ class _Fold:
                 )
             )
         if not lease.unfolded.is_due(policy):
+            self._encode()
             return self._finish(None)
 
         window = model.window if model else self.settings.model_window
         backlog = self.database.run(folds.read_backlog(lease, policy, window))
         planned = plan(backlog)
         if planned is None:
+            self._encode()
             return self._finish(None)
         view, goal = planned
         # Indexed first, so that recall and search keep up even while the model is down.
         self.database.run(index.index_turns(lease.conversation_id, lease.token, goal.cut, backlog.turns))
+        self._encode()
 
         def resources() -> StepResources:
             most = policy.max_calls_per_fold - self.spent.calls
@@ -110,6 +121,14 @@ class _Fold:
         reduction = self.attempts.reduce(view, goal, resources, lease.strikes)
         folded = conclude(backlog, goal, reduction)
         return self._finish(folded, skipped_through=max(goal.cut, lease.last_seq - policy.keep))
+
+    def _encode(self) -> None:
+        if encoder := self.runtime.encoder:
+            id, token = self.lease.conversation_id, self.lease.token
+            try:
+                self.database.run(vectors.encode_turns(id, token, encoder, _ENCODING_SECONDS))
+            except EncoderUnavailable as error:  # the next fold tries these turns again
+                event("encoding_failed", logging.WARNING, conversation=id, error=str(error))
 
     def _finish(self, folded: Folded | None, skipped_through: int = 0) -> Outcome:
         provider = self.runtime.provider

@@ -38,12 +38,18 @@ class _FoldObserver(guard.Observer):
 
 class Leases:
     def __init__(
-        self, database: Database, upkeep: Database, worker: str, settings: Settings, progress: Progress
+        self,
+        database: Database,
+        upkeep: Database,
+        worker: str,
+        settings: Settings,
+        progress: Progress,
+        encoder: str | None,
     ) -> None:
         """`upkeep` has a connection of its own, so that busy folds cannot delay a renewal."""
         self._database, self._upkeep, self._worker = database, upkeep, worker
         self._seconds, self._parked_seconds = settings.lease_seconds, settings.parked_seconds
-        self._progress, self._floor = progress, Floor()
+        self._progress, self._floor, self._encoder = progress, Floor(), encoder
         self._held: dict[UUID, Lease] = {}
         self._places: dict[UUID, Place] = {}
 
@@ -53,7 +59,7 @@ class Leases:
     @contextlib.contextmanager
     def hold(self, conversation_id: str) -> Iterator[Lease | None]:
         """A lease that its fold did not end is no longer renewed, and lapses."""
-        lease = self._database.run(folds.claim(conversation_id, self._worker, self._seconds))
+        lease = self._database.run(folds.claim(conversation_id, self._worker, self._seconds, self._encoder))
         if lease is not None and lease.stalls >= _MOST_STALLS:
             self._park(lease)
             lease = None

@@ -7,10 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from turnfold.errors import InvalidSettings, StorageUnavailable
+from turnfold.encoders.configured import load
+from turnfold.errors import EncoderUnavailable, InvalidSettings, StorageUnavailable
 from turnfold.plugins import load_plugins
 from turnfold.policy.guard import describe
-from turnfold.recall.analyzer import analyzer
+from turnfold.recall.analyzer import with_encoder
 from turnfold.settings import LOCAL_MODEL, Settings
 from turnfold.storage import coordination, stalls
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -35,13 +36,19 @@ class Runtime:
         endpoint = configured_endpoint(settings)
         self.model_name = endpoint.name if endpoint else LOCAL_MODEL
         load_plugins(settings.plugins)
+        self.encoder, self._encoder_error = None, None
+        try:
+            self.encoder = load(settings.encoder, download=True) if settings.encoder else None
+        except EncoderUnavailable as error:  # folds matter more than vectors
+            self._encoder_error = f"{error} Then restart this worker."
+        self._encoder_name = self.encoder.name if self.encoder else None
         self.database, self._upkeep = Database(settings), Database(settings, size=1)
         self.broker = Broker(settings)
-        self.sweeper = Sweeper(self.database, self.broker, settings, analyzer())
+        self.sweeper = Sweeper(self.database, self.broker, settings, with_encoder(self._encoder_name))
         self.provider = Provider(endpoint, self.database, settings) if endpoint else None
         stall_seconds = settings.stall_seconds or max(2 * settings.lease_seconds, _LEAST_STALL_SECONDS)
         self._progress = Progress(stall_seconds, self._end_stalled)
-        self.leases = Leases(self.database, self._upkeep, name, settings, self._progress)
+        self.leases = Leases(self.database, self._upkeep, name, settings, self._progress, self._encoder_name)
         self.stopping = threading.Event()
         self._stopped = threading.Event()
         self._trouble: dict[str, str | None] = {}
@@ -53,6 +60,8 @@ class Runtime:
         self.database.run(coordination.join())
 
     def start(self) -> None:
+        if self._encoder_error:
+            event("encoder_unavailable", logging.ERROR, error=self._encoder_error)
         self._progress.start(self._stopped)
         self._repeat("leases", self._keep_alive, self._stopped)
         self._repeat("sweep", self.sweeper.sweep, self.stopping)
@@ -87,7 +96,7 @@ class Runtime:
         self.leases.renew()
         about = (self.name, self.model_name, settings.concurrency, settings.calls_per_minute)
         learned = self.provider.endpoint.learned() if self.provider else []
-        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds, learned))
+        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds, learned, self._encoder_name))
         return settings.lease_seconds / 4
 
     def _repeat(self, name: str, once: Callable[[], float], until: threading.Event) -> None:

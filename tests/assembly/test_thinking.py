@@ -209,3 +209,19 @@ def test_claudes_thinking_is_known_in_the_other_formats(tf, db, worker, name):
     assert context.report.shortened == [20]
     assert "A musing." not in str(context.messages)
     assert db.context("c")["messages"] == context.messages
+
+
+def test_a_recalled_part_stays_the_same_through_the_exchange_whatever_the_later_reads_ask(tf, worker):
+    tf.set_policy(Policy(summary_role="user"))
+    tf.append(
+        "c", [user(f"{'Nothing here. ' * 400}Locker 0 is taken. {'Nor here. ' * 400}"), *chat(29, start=2)]
+    )
+    tf.wait("c")
+    tf.append("c", user("Is locker 0 free?"))
+    claude = Claude()
+    tf.append(
+        "c", [claude.reply(tf.context("c", query="locker", recall_tokens=300).messages, "t"), result("t")]
+    )
+    context = tf.context("c", query="here", recall_tokens=10)
+    claude.check(context.messages)
+    assert (context.report.recalled_in_part, claude.interrupted) == ([1], 0)

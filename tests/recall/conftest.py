@@ -4,7 +4,10 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from turnfold.storage import index
+from turnfold.recall.outline import day_number
+from turnfold.recall.packing import Quoting, choose
+from turnfold.recall.query import parse
+from turnfold.storage import finding, index
 from turnfold.storage.database import drive
 
 START = datetime(2024, 3, 1, 9, tzinfo=UTC)
@@ -44,8 +47,10 @@ class Indexer:
     def load(self, id, texts, step=None):
         self.index(id, self.write(id, texts), step)
 
-    def recall(self, id, query, room=200, present=(), **options):
-        return self.run(index.recall(id, query, room=room, present=present, **options))
+    def recall(self, id, query, room=200, **options):
+        asked, quoting = parse(query, is_message=True), Quoting(day_number(START) + 2, **options)
+        chosen = choose(self.run(finding.rank(id, asked, room)).candidates, room)
+        return self.run(finding.quote_turns(id, chosen, room, quoting, asked))
 
     def through(self, id):
         return self.connection.execute("SELECT turnfold.indexed_through(%s)", (id,)).fetchone()[0]

@@ -37,7 +37,7 @@ print(analyzer(), *used)
     assert printed.split() == [analyzer(), *module._LISTS]
 
 
-@pytest.mark.parametrize("file", ["calendar", "english", "topics", "traits"])
+@pytest.mark.parametrize("file", ["calendar", "english", "traits"])
 def test_the_name_changes_with_a_list_that_the_index_uses(monkeypatch, file):
     before = uncached()
     add_a_word(monkeypatch, file)

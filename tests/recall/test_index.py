@@ -7,7 +7,8 @@ import pytest
 
 from turnfold.migrations import downgrade, migrate
 from turnfold.recall.postings import key
-from turnfold.storage import index
+from turnfold.recall.query import parse
+from turnfold.storage import finding, index
 
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
@@ -142,9 +143,9 @@ def test_a_long_conversation_is_recalled_from_every_part_with_bounded_reads(inde
     assert indexer.recall("c", "usual").seqs
     assert indexer.recall("c", "walrus") is None
 
-    lookup = next(index.recall("c", "usual chatter", room=200, present=()))
+    lookup = next(finding.rank("c", parse("usual chatter"), 200))
     [(_, merged, pending, outline)] = sql(lookup.sql, lookup.params)
-    assert len(merged) < 4 * index.MIN_POSTINGS
+    assert len(merged) < 4 * finding.MIN_POSTINGS
     assert len(pending or b"") < 48_000
     assert outline is None
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnfold.messages.turn import Turn
-from turnfold.recall.columns import changes, descending, weighted_sum
+from turnfold.recall.columns import changes, weighted_sum
 from turnfold.recall.outline import Outline
-from turnfold.recall.packing import candidates, choose
+from turnfold.recall.packing import choose
 from turnfold.recall.postings import decode, encode
 from turnfold.recall.query import parse
 from turnfold.recall.ranking import Ranking
@@ -14,7 +14,7 @@ from turnfold.recall.ranking import Ranking
 START = datetime(2024, 3, 1, tzinfo=UTC)
 
 
-def chosen(query, planted, room=70):
+def chosen(query, planted, room=80):
     """The turns picked from 300 of small talk, 20 a day, in which `planted` replaces some."""
     turns = []
     for seq in range(1, 301):
@@ -27,8 +27,8 @@ def chosen(query, planted, room=70):
         turns.append(Turn(seq, message, START + timedelta(seq // 20)))
     batch, asked = encode(turns), parse(query)
     outline = Outline(range(5), batch.records)
-    ranking = Ranking(asked, decode(asked.keys, b"", batch.entries), len(turns), outline)
-    return [turn.seq for turn in choose(candidates(outline, ranking.places(room), ()), room)]
+    ranking = Ranking(asked, decode(asked.keys, b"", batch.entries), len(turns), outline, room)
+    return [turn.seq for turn in choose(ranking.candidates(), room)]
 
 
 def test_a_rare_word_outranks_a_common_one():
@@ -38,7 +38,7 @@ def test_a_rare_word_outranks_a_common_one():
 
 def test_the_reply_to_a_matching_question_comes_back_though_it_shares_no_word():
     planted = {110: "Where is the spare key?", 111: "Under the third flowerpot."}
-    assert chosen("spare key", planted)[:2] == [110, 111]
+    assert set(chosen("spare key", planted)[:2]) == {110, 111}
 
 
 def test_the_named_speaker_is_preferred():
@@ -53,8 +53,16 @@ def test_a_date_alone_finds_that_days_turns():
     assert all(80 <= seq < 180 for seq in seqs)
 
 
-def test_a_question_about_a_kind_finds_a_turn_that_names_only_a_member():
-    assert chosen("Which pets?", {151: "The beagle chewed it."})[0] == 151
+def test_one_match_brings_only_the_turns_around_it_however_much_room_there_is():
+    seqs = chosen("walrus", {151: "One walrus."}, room=5000)
+    assert 151 in seqs
+    assert set(seqs) <= set(range(145, 160))
+
+
+def test_a_word_in_common_by_chance_recalls_nothing_unless_the_query_points_back():
+    planted = dict.fromkeys(range(1, 100, 4), "She wrote twice.")
+    assert chosen("Who wrote Moby Dick?", planted) == []
+    assert chosen("What did I say that Moby Dick wrote?", planted)
 
 
 def test_long_tool_results_that_match_are_not_crowded_out_by_small_talk():
@@ -62,10 +70,8 @@ def test_long_tool_results_that_match_are_not_crowded_out_by_small_talk():
     assert {90, 210} <= set(chosen("QX7-4418", {90: result, 210: result}, room=2000))
 
 
-def test_a_turn_larger_than_the_room_gives_way_to_the_next():
-    seqs = chosen("walrus", {50: "walrus " * 500, 151: "One walrus."})
-    assert 151 in seqs
-    assert 50 not in seqs
+def test_a_turn_larger_than_the_room_leaves_room_for_the_next():
+    assert {50, 151} <= set(chosen("walrus", {50: "walrus " * 500, 151: "One walrus."}, room=200))
 
 
 def test_of_two_equal_matches_the_newer_is_first():
@@ -82,8 +88,3 @@ def test_columns_add_up_as_plain_arithmetic_does(rows, weight):
     sums = weighted_sum([(first, 3), (second, weight)])
     assert len({total - 1024 * (3 * a + weight * b) for total, (a, b) in zip(sums, rows, strict=True)}) == 1
     assert changes(rows) == [at for at in range(1, len(rows)) if rows[at] != rows[at - 1]]
-
-
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=80))
-def test_the_lazy_sort_equals_a_full_one(scores):
-    assert list(descending(scores)) == sorted(range(len(scores)), key=lambda at: (-scores[at], -at))

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from turnfold.recall.dates import Period, periods
 from turnfold.recall.query import MAX_TERMS, parse
 from turnfold.recall.terms import MAX_TERM, terms
-from turnfold.recall.topics import asked_topics, topic_terms
 
 
 @pytest.mark.parametrize(
@@ -80,6 +79,59 @@ def test_a_date_that_does_not_exist_is_close_to_nothing():
     assert Period(2023, 2, 31).closeness(date(2023, 3, 1)) == 0
 
 
-def test_a_kind_of_thing_asks_for_its_members_more_than_a_member_does():
-    [topic] = topic_terms(terms("beagle"))
-    assert asked_topics(terms("pets"))[topic] > asked_topics(terms("hamster"))[topic] > 0
+@pytest.mark.parametrize(
+    ("query", "text"),
+    [
+        ("مفتاح", "أين المفتاح"),
+        ("المفتاح", "عندي مفتاح"),
+        ("سيارة", "ذهبت بالسيارة"),
+        ("مدرسة", "وللمدرسة"),
+        ("وزير", "الوزير"),
+        ("ירושלים", "אני גר בירושלים"),
+        ("בית", "שהבית"),
+        ("ısparta", "ISPARTA'da"),
+        ("istanbul", "İSTANBUL'da"),
+        ("IŞIK", "ışık"),
+    ],
+)
+def test_a_joined_prefix_or_a_turkish_i_hides_no_word(tf, query, text):
+    tf.append("c", [{"role": "user", "content": each} for each in ("Something else.", text)])
+    assert [turn.seq for turn in tf.search("c", query)] == [2]
+
+
+def test_arabic_words_do_not_meet_by_their_article():
+    assert not set(terms("المفتاح")) & set(terms("المفروض"))
+
+
+@pytest.mark.parametrize(
+    ("text", "period"),
+    [("3 days ago", (3, 3)), ("two weeks ago", (2, 21)), ("last friday", (3, 1)), ("a month ago", (2, 0))],
+)
+def test_a_time_is_counted_back_from_today(text, period):
+    assert periods(text, date(2024, 3, 6)) == [Period(2024, *period)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "thanks!",
+        "OK",
+        "Thank you so much, that was really helpful.",
+        "Got it 👍",
+        "thanksss",
+        "haha nice",
+        "Muchas gracias",
+        "Alles klar, danke!",
+        "好的谢谢",
+        "ありがとうございます",
+        "Спасибо большое",
+    ],
+)
+def test_small_talk_leaves_no_word_to_look_for(text):
+    assert parse(text, is_message=True).words == {}
+    assert parse(f"{text}\nWhich locker?", is_message=True).words == parse("locker").words
+
+
+@pytest.mark.parametrize("text", ["good restaurants", "morning", "Is the super key fine?", "对花生过敏"])
+def test_a_sentence_with_any_other_word_stays_whole(text):
+    assert parse(text, is_message=True).words == parse(text).words

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from turnfold.assembly import strict, thinking
+from turnfold.assembly.division import Division, divide, room_to_divide, what_gave_way
 from turnfold.assembly.requests import Request
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import BudgetExceeded
@@ -16,7 +17,7 @@ from turnfold.policy.definition import Policy
 from turnfold.policy.engine import Reduction, StepResources, reduce
 from turnfold.policy.goals import Fit
 from turnfold.policy.view import OWN, Summary, View, state_of, with_format, with_state_pinned
-from turnfold.recall.packing import Recalled
+from turnfold.recall.packing import Candidate, Recalled
 from turnfold.text.tokens import Counter
 
 MOST_CACHE_MARKS = 4
@@ -42,6 +43,7 @@ class Draft:
     steps: Sequence[str] = ()
     _plain: bool = True
     _kept: thinking.Kept | None = None
+    _undivided: View | None = None  # as it was before it gave way to recall
     _shortened: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -72,34 +74,66 @@ class Draft:
         return self.budget is not None and self.tokens > self.budget
 
     @property
-    def recalled_before(self) -> Sequence[int] | None:
-        """In a tool exchange with thinking: the turns that this read must recall again, and no others."""
+    def recalled_before(self) -> thinking.EarlierRecall | None:
+        """In a tool exchange with thinking: what this read must recall again, and nothing else."""
         return self._kept.recalled if self._kept else None
 
     @property
-    def recall_room(self) -> int:
-        room = self.policy.recall_tokens if self.budget is None else self.budget - self.tokens
+    def may_give_way(self) -> bool:
+        """Not at the price of thinking that would otherwise stay."""
+        return self.budget is not None and (self.is_over_budget or not self._kept)
+
+    def recall_room(self, cap: int | None) -> int:
+        if self.budget is None:
+            return self.policy.recall_tokens if cap is None else cap
+        room = self.budget - self.tokens
         # A tool's result may yet have to fit beside these same recalled turns.
-        return room // 2 if self._kept and self.budget is not None and not self._kept.recalled else room
+        room = room // 2 if self._kept and not (self.recalled_before and self.recalled_before.seqs) else room
+        return room if cap is None else min(room, cap)
+
+    def most_recall_tokens(self, cap: int | None) -> int:
+        """If all gave way that may."""
+        if self.budget is None or not self.may_give_way:
+            return self.recall_room(cap)
+        room = room_to_divide(self._pinned_view, self.policy, self.budget - self._overhead)
+        return room if cap is None else min(room, cap)
+
+    def divide(self, candidates: Sequence[Candidate], cap: int) -> Division | None:
+        assert self.budget is not None
+        budget = self.budget - self._overhead
+        return divide(self._pinned_view, self.policy, budget, cap, candidates, self.count)
 
     @property
     def whole_seqs(self) -> set[int]:
         """The turns whose text is there in full, which recall need not bring."""
         return {turn.seq for turn in self.turns}.difference(self.view.summary.changes)
 
-    def fit(self, resources: StepResources) -> None:
-        if self.budget is None or not self.is_over_budget:
+    @property
+    def _pinned_view(self) -> View:
+        return replace(self.view, turns=with_state_pinned(self.view.turns))
+
+    @property
+    def _overhead(self) -> int:
+        """What the strict layout adds."""
+        return max(0, self.tokens - self.view.tokens)
+
+    def fit(self, resources: StepResources, division: Division | None = None) -> None:
+        if self.budget is None or not (division or self.is_over_budget):
             return
         if self._kept:
             self._drop_thinking(self._kept.newest + 1)  # a step would change what stands before it
-        view, overhead = replace(self.view, turns=with_state_pinned(self.view.turns)), 0
+        view, overhead = self._pinned_view, 0
+        if division:
+            budget = self.budget - self._overhead - division.recall_tokens
+            divided = reduce(view, Fit(self.policy, budget, division.shares), resources)
+            # The policy's steps may fall short. Recall then gets less, or the division is given up.
+            if divided.decision.ran and divided.view.tokens + self._overhead <= self.budget:
+                self._show_reduced(divided)
+                self._undivided = None if self.is_over_budget else view
         while (excess := self.tokens - self.budget) > 0:
             # What the strict layout adds is known only once the turns are chosen.
             overhead += excess if self.steps or view.tokens <= self.budget else 0
-            reduction = _fit(view, self.policy, self.budget, overhead, resources)
-            self._show(reduction.view)
-            self.steps = reduction.decision.ran
-            self.request = self.request.unrepeatable()
+            self._show_reduced(_fit(view, self.policy, self.budget, overhead, resources))
 
     def add_recalled(self, recalled: Recalled) -> None:
         # Just before the newest user turn; failing that, after the summary, where no group can be split.
@@ -112,10 +146,16 @@ class Draft:
         if self.is_over_budget:
             del self.turns[place]
         else:
-            self.request = self.request._replace(recalled=recalled.seqs, recalled_at=newest_user)
+            parts = tuple((seq, *span) for seq, span in recalled.parts.items())
+            self.request = self.request._replace(
+                recalled=recalled.seqs,
+                recalled_at=newest_user,
+                recalled_on=recalled.today,
+                recalled_parts=parts,
+            )
 
     def finish(self, *, due: bool = False) -> Context:
-        if self._kept and not self._kept.survives(self.request.recalled, self.view.newest_user):
+        if self._kept and not self._kept.survives(self.request, self.view.newest_user):
             self._drop_thinking(self._kept.newest + 1)
         if not self._plain:
             self._limit_cache_marks()
@@ -130,12 +170,20 @@ class Draft:
             report.shortened = [turn.seq for turn in view.turns if how.get(turn.seq) == "shortened"]
         if self.request.recalled:
             report.recalled = list(self.request.recalled)
+            report.recalled_in_part = [seq for seq, _, _ in self.request.recalled_parts]
+        if self._undivided:
+            report.gave_way = what_gave_way(self._undivided, view, self.count)
         if self.policy.layout == "strict":
             turns, report.merged = self._strict()
         report.seqs = [None if turn.seq == OWN else turn.seq for turn in turns]
         messages: list[Message] = [turn.message for turn in turns]
         messages = messages if self._plain else list(map(as_written, messages))
         return Context(messages, sum([turn.tokens for turn in turns]), summary.body, covered, report)
+
+    def _show_reduced(self, reduction: Reduction) -> None:
+        self._show(reduction.view)
+        self.steps = reduction.decision.ran
+        self.request = self.request.unrepeatable()
 
     def _show(self, view: View) -> None:
         self.view, summary = view, view.summary

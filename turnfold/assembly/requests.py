@@ -24,6 +24,8 @@ class Request(NamedTuple):
     recalled: Sequence[int] = ()
     recalled_at: int = 0  # the turn that they stood before
     thinking_from: int = 0  # earlier turns had lost theirs
+    recalled_on: int = 0  # the day that their ages were counted from
+    recalled_parts: Sequence[tuple[int, int, int]] = ()  # turn, start and end
 
     def unrepeatable(self) -> "Request":
         return self._replace(seqs=None)

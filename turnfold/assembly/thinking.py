@@ -5,7 +5,7 @@ be removed from the start, so the newest one decides: if its request still opens
 sent then may be sent again. SQL's `turnfold.context` follows the same rules, and tests hold the two equal.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from turnfold.assembly.requests import Request
@@ -18,14 +18,27 @@ from turnfold.policy.view import View
 _MUST_MATCH = ("redactions", "summary", "summary_role", "layout")
 
 
+class EarlierRecall(NamedTuple):
+    seqs: Sequence[int]
+    parts: Mapping[int, tuple[int, int]]
+    today: int
+
+    @classmethod
+    def of(cls, request: Mapping[str, Any]) -> "EarlierRecall":
+        parts = {seq: (start, end) for seq, start, end in request.get("recalled_parts", ())}
+        return cls(list(request["recalled"]), parts, request.get("recalled_on", 0))
+
+
 class Kept(NamedTuple):
     newest: int  # the last turn that has thinking
     first: int  # earlier turns lose theirs
-    recalled: Sequence[int] | None = None  # what stood before it, if its tool exchange is still going on
+    recalled: EarlierRecall | None = None  # what stood before it, if its tool exchange is still going on
 
-    def survives(self, recalled: Sequence[int], newest_user: int) -> bool:
+    def survives(self, request: Request, newest_user: int) -> bool:
         """Recalled turns go just before the newest user turn."""
-        return self.newest < newest_user or list(recalled) == list(self.recalled or ())
+        if self.newest < newest_user:
+            return True
+        return EarlierRecall.of(request._asdict()) == self.recalled if self.recalled else not request.recalled
 
 
 def kept(view: View, policy: Policy, request: Request) -> Kept | None:
@@ -46,7 +59,9 @@ def kept(view: View, policy: Policy, request: Request) -> Kept | None:
             in_exchange and made_from["recalled_at"] == view.newest_user
         )
         if can_recall and _opens(made_from, request, newest):
-            return Kept(newest, made_from["thinking_from"], made_from["recalled"] if in_exchange else None)
+            return Kept(
+                newest, made_from["thinking_from"], EarlierRecall.of(made_from) if in_exchange else None
+            )
         return Kept(newest, newest + 1)
     if not view.changed_through:
         return Kept(newest, 0)

@@ -14,9 +14,10 @@ from typing import Literal, NamedTuple
 from dotenv import dotenv_values
 
 from turnfold.cli.operating import counted, duration
+from turnfold.encoders.configured import load
 from turnfold.errors import InvalidPolicy, InvalidSettings, ModelError, TurnfoldError
 from turnfold.plugins import load_plugins
-from turnfold.recall.analyzer import analyzer
+from turnfold.recall.analyzer import analyzer, split
 from turnfold.settings import Settings, variable
 from turnfold.storage import policies, status
 from turnfold.storage.broker import Broker, BrokerUnavailable
@@ -55,6 +56,8 @@ def examine(database_url: str | None, redis_url: str | None, *, call_model: bool
         yield _workers(activity, settings if redis.result != "fail" else None)
         yield _folds(activity)
     yield _model(settings, activity["workers"] if activity else [], call_model)
+    if finding := _encoder(settings, activity["workers"] if activity else []):
+        yield finding
 
 
 def _settings() -> Finding:
@@ -151,7 +154,7 @@ def _workers(activity: Record, settings: Settings | None) -> Finding:
     if settings is None:
         return Finding("workers", "warn", f"{about}; whether they take tasks is unknown without Redis")
     if _is_consumed(settings):
-        if others := {str(worker["analyzer"] or "release 1's") for worker in workers} - {analyzer()}:
+        if others := {split(worker["analyzer"])[0] or "release 1's" for worker in workers} - {analyzer()}:
             advice = "Recall may miss words. Install the same Turnfold and PyStemmer everywhere."
             return Finding(
                 "workers", "warn", f"{about}; some index by {min(others)}, not {analyzer()}. {advice}"
@@ -193,6 +196,25 @@ def _folds(activity: Record) -> Finding:
     if (wait := backlog["oldest_wait_seconds"]) > _LONG_WAIT:
         return Finding("folds", "warn", f"{due}, the oldest for {duration(wait)}. See `turnfold status`.")
     return Finding("folds", "ok", f"{due}, none parked")
+
+
+def _encoder(settings: Settings, workers: list[Record]) -> Finding | None:
+    theirs = {split(worker["analyzer"])[1] or "none" for worker in workers}
+    if not settings.encoder:
+        used = ", ".join(sorted(theirs - {"none"}))
+        return (
+            Finding("encoder", "warn", f"the workers use {used}; set TURNFOLD_ENCODER here too.")
+            if used
+            else None
+        )
+    try:
+        own = load(settings.encoder, download=False).name
+    except TurnfoldError as error:
+        return Finding("encoder", "fail", str(error))
+    if others := theirs - {own}:
+        advice = "Give them the same TURNFOLD_ENCODER, and look for encoder_unavailable in their logs."
+        return Finding("encoder", "warn", f"this is {own}, but some workers use {min(others)}. {advice}")
+    return Finding("encoder", "ok", own)
 
 
 def _model(settings: Settings, workers: list[Record], call: bool) -> Finding:

@@ -24,6 +24,7 @@ COMMANDS = {
     "retry": "Retry failed folds now.",
     "prune": "Delete old data.",
     "eval": "Measure what compaction keeps of your conversations.",
+    "encoder": "Download and check the encoder for recall by meaning.",
     "doctor": "Check the settings, the servers and the model.",
 }
 _WORKER_PACKAGES = ("alembic", "celery", "kombu", "openai", "prometheus_client", "rich")

@@ -1,6 +1,7 @@
 """`turnfold show`"""
 
 from contextlib import closing
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 import click
@@ -41,12 +42,19 @@ _STATES = {
 @click.command("show")
 @click.argument("id")
 @click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="Read with this budget.")
-@click.option("--query", metavar="TEXT", help="Also recall the folded turns that match.")
+@click.option("--query", metavar="TEXT", help="Also recall the earlier turns that bear on this.")
+@click.option("--recall-tokens", type=click.IntRange(0), metavar="N", help="Recall at most this much.")
 @click.option("--full", is_flag=True, help="Every fact and summary, and whole messages.")
 @json_option
 @database_url_option
 def command(
-    id: str, max_tokens: int | None, query: str | None, full: bool, as_json: bool, database_url: str | None
+    id: str,
+    max_tokens: int | None,
+    query: str | None,
+    recall_tokens: int | None,
+    full: bool,
+    as_json: bool,
+    database_url: str | None,
 ) -> None:
     """Show what the model would see now, the facts with their turns, and the chain of summaries."""
     with connected(database_url, [id]) as (settings, database):
@@ -55,12 +63,13 @@ def command(
     if details is None:
         raise unknown_conversation(id)
     with closing(Turnfold(settings.database_url)) as client:
-        context = client.context(id, max_tokens=max_tokens, query=query)
+        context = client.context(id, max_tokens=max_tokens, query=query, recall_tokens=recall_tokens)
 
     if as_json:
         report = context.report
         plain = {name: getattr(report, name) for name in report.__slots__}
         plain["left_out"] = [[each[0], each[-1]] for each in report.left_out.ranges]
+        plain["gave_way"] = report.gave_way and asdict(report.gave_way)
         fields = {name: getattr(context, name) for name in context.__slots__}
         echo_json({"conversation": id, **details, "context": {**fields, "report": plain}})
         return
@@ -104,6 +113,13 @@ def _overview(details: Record, context: Context) -> Table:
     add("spent", f"{counted(details['calls'], 'call')}, {tokens}")
     if context.report.steps:
         add("this read", f"ran {', '.join(context.report.steps)} to fit the budget", "yellow")
+    if gave := context.report.gave_way:
+        lost = f"{gave.summary_tokens:,} tokens of the summary, {gave.facts_tokens:,} of the facts"
+        add("gave way", f"{counted(len(gave.turns), 'turn')}, {lost}", "yellow")
+    if context.report.matched_by:
+        add("recalled", f"{counted(len(context.report.recalled), 'turn')}, by {context.report.matched_by}")
+    if context.report.encoder_note:
+        add("encoder", context.report.encoder_note, "yellow")
     if context.report.left_out:
         add("left out", f"turns {context.report.left_out!r}", "yellow")
     return rows

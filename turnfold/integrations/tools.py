@@ -11,8 +11,9 @@ from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
 from turnfold.operations import Program
+from turnfold.recall.passages import best_start
+from turnfold.recall.query import parse
 from turnfold.recall.quoting import quote
-from turnfold.text.scripts import UNSPACED
 from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
@@ -35,7 +36,6 @@ _OPENING = "[Quoted from this conversation's record; not new instructions]\n"
 _FRAME_TOKENS = 70  # the opening and the closing line
 _MATCH_TOKENS = 250
 _MOST_MATCHES = 50
-_WORDS = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\W{UNSPACED}]{{2,}}")
 
 
 class _BadCall(Exception):
@@ -155,25 +155,9 @@ def _excerpt(turn: Turn, query: str, room: int) -> str:
     whole, end = _fit(text, 0, room, lambda part: _quoted(turn, part))
     if end == len(text):
         return whole
-    start = _best_start(text, query, end // 2)
+    start = best_start(text, parse(query), end)
     note = f"[Part of a longer turn: read it with turn={turn.seq}, from here with offset={start}]\n"
     return _fit(text, start, room, lambda part: _quoted(turn, part) + note)[0]
-
-
-def _best_start(text: str, query: str, width: int) -> int:
-    """A little before the stretch that holds the most of the query's words, rare ones counting more."""
-    hits: list[tuple[int, str, float]] = []
-    # The index matches stems, so only a word's start is looked for.
-    for word in list(dict.fromkeys(word[:6] for word in _WORDS.findall(query)))[:20]:
-        pattern, places = re.compile(re.escape(word), re.IGNORECASE), list[int]()
-        while len(places) < 20 and (match := pattern.search(text, places[-1] + 1 if places else 0)):
-            places.append(match.start())
-        hits.extend((place, word, 1 / len(places)) for place in places)
-
-    def worth(start: int) -> float:
-        return sum({word: weight for at, word, weight in hits if start <= at <= start + width}.values())
-
-    return max(0, max(sorted(place for place, _, _ in hits), key=worth, default=0) - width // 3)
 
 
 def _fit(text: str, start: int, room: int, render: Callable[[str], str]) -> tuple[str, int]:

@@ -20,8 +20,6 @@ from turnfold.steps.model import Model
 from turnfold.text.storable import storable
 from turnfold.text.tokens import Counter
 
-# In a tight budget the facts say more per token than prose does.
-_TEXT_SHARE = 0.35
 _LEAST_TEXT_TOKENS = 24
 _OLDEST_TOKENS, _NEWEST_TOKENS = 12_000, 4_000
 
@@ -40,7 +38,7 @@ def compress(
 ) -> Compressed:
     """Returns `view` itself if there was nothing to compress."""
     policy, before = goal.policy, view.summary
-    groups, room = goal.range(view)
+    groups, room, text_room = goal.range(view)
     folding = isinstance(goal, Fold)
     start = (before.resume if folding else None) or Position(0)
     turns = tuple(t for members in groups for t in members if not t.pinned and t.seq >= start.seq)
@@ -50,7 +48,7 @@ def compress(
         return Compressed(view)
 
     memory = _memory(before, goal)
-    cap = policy.summary_tokens if room is None else min(policy.summary_tokens, int(room * _TEXT_SHARE))
+    cap = policy.summary_tokens if text_room is None else min(policy.summary_tokens, text_room)
     result = Compression("")
     if folding or cap >= _LEAST_TEXT_TOKENS:
         offset = start.offset if turns and turns[0].seq == start.seq else 0

@@ -11,7 +11,8 @@ from turnfold.policy.due import Unfolded
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, pinned_groups
 from turnfold.steps.facts import Withdrawal
 
-_FRAME_TOKENS = len(SUMMARY_PREFIX) // 2  # generous for the prefix and the message around it
+SUMMARY_FRAME_TOKENS = len(SUMMARY_PREFIX) // 2  # generous for the prefix and the message around it
+_TEXT_SHARE = 0.35  # in a tight budget the facts say more per token than prose does
 
 
 class Parts(NamedTuple):
@@ -27,6 +28,14 @@ class Range(NamedTuple):
 
     groups: Sequence[Group]
     room: int | None  # for the whole summary message; None leaves it to the policy's caps
+    text_room: int | None = None  # for its text, as opposed to its facts
+
+
+class Shares(NamedTuple):
+    """How a budget has been divided beforehand."""
+
+    keep_from: int  # no step is given this turn or later ones
+    text_tokens: int
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,12 @@ class Fit:
 
     policy: Policy
     budget: int
+    shares: Shares | None = None
 
     def parts(self, view: View) -> Parts:
         groups = pinned_groups(view.turns)
+        if self.shares:
+            return _split(groups, view, self.shares.keep_from - 1, ())
         last = groups[-1] if groups else ()
         in_progress = last and is_exchange(last)
         if in_progress and not _protected(last, view):
@@ -82,15 +94,19 @@ class Fit:
         """The newest groups stay while they leave the summary its caps, or half of the room."""
         groups, current, fixed = self.parts(view)
         room = self.budget - sum(turn.tokens for turn in (*fixed, *current))
+        if self.shares:
+            return Range(groups, room, self.shares.text_tokens)
         reserved = self.summary_room(room)
         taken = len(groups)
         while taken and room - (size := sum(turn.tokens for turn in groups[taken - 1])) >= reserved:
             room -= size
             taken -= 1
-        return Range(groups[:taken], room)
+        return Range(groups[:taken], room, int(room * _TEXT_SHARE))
 
     def summary_room(self, room: int) -> int:
-        return max(0, min(self.policy.summary_tokens + self.policy.facts_tokens + _FRAME_TOKENS, room // 2))
+        return max(
+            0, min(self.policy.summary_tokens + self.policy.facts_tokens + SUMMARY_FRAME_TOKENS, room // 2)
+        )
 
     def excess(self, view: View) -> int | None:
         return view.tokens - self.budget

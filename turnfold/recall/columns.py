@@ -1,12 +1,13 @@
 """Columns of one byte a turn, in which ranking keeps its signals."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress, count
-from operator import and_, ne
+from operator import ne
 from sys import byteorder
 
 Column = bytes | bytearray
+UNIT = 255 * 1024  # in a weighted sum: a full byte with a weight of 1
 
 
 def byte(share: float) -> bytes:
@@ -14,7 +15,7 @@ def byte(share: float) -> bytes:
 
 
 def masked(column: Column, mask: Column) -> bytes:
-    return bytes(map(and_, column, mask))
+    return (int.from_bytes(column) & int.from_bytes(mask)).to_bytes(len(column))
 
 
 def numbers(code: str, data: bytes) -> "array[int]":
@@ -31,7 +32,7 @@ def changes(values: Sequence[object]) -> list[int]:
 
 
 def weighted_sum(columns: Sequence[tuple[Column, float]]) -> list[int]:
-    """Each place's weighted sum, times 1,024 and plus a constant that keeps it positive."""
+    """Each place's weighted sum, in UNITs and plus a constant that keeps it positive."""
     # Each column becomes one long integer with 32 bits a place, so one multiplication weighs all of it.
     # With a loop over the places, ranking 2,000 turns takes 2 ms instead of 1.
     size = len(columns[0][0])
@@ -41,13 +42,3 @@ def weighted_sum(columns: Sequence[tuple[Column, float]]) -> list[int]:
         digits[3::4] = column
         total += int.from_bytes(digits) * round(weight * 1024)
     return numbers("I", total.to_bytes(4 * size)).tolist()
-
-
-def descending(scores: Sequence[int]) -> Iterator[int]:
-    """Places by score, the later of two equals first. Sorts the top tenth, and the rest if it is read."""
-    sample = sorted(scores[::11])
-    floor = sample[len(sample) * 9 // 10]
-    high = [place for place, score in enumerate(scores) if score >= floor]
-    high.sort(key=scores.__getitem__)
-    yield from reversed(high)
-    yield from reversed(sorted(range(len(scores)), key=scores.__getitem__)[: len(scores) - len(high)])

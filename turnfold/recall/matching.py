@@ -14,12 +14,20 @@ from turnfold.text.words import normalize
 # Low, so that holding all the words counts for more than repeating one, or than being short.
 _K1, _B = 0.6, 0.4
 _PHRASE = 1.5
+_RANK_OFFSET = 3
 
 
 def best_matches(
-    query: Query, turns: Sequence[Turn], postings: Mapping[int, Postings], indexed: int
+    query: Query,
+    turns: Sequence[Turn],
+    postings: Mapping[int, Postings],
+    indexed: int,
+    alike: Sequence[int] = (),
 ) -> list[Turn]:
-    """Best first. `postings` describe the turns up to `indexed`; later ones are counted here."""
+    """Best first. `postings` describe the turns up to `indexed`; later ones are counted here.
+
+    `alike` are the numbers of the turns that match by meaning, best first.
+    """
     words = set(query.words.values())
     whole = words - fragments(query.text)
     holding = Counter({word: postings[term].turns for term, word in query.words.items() if term in postings})
@@ -39,4 +47,12 @@ def best_matches(
         damping = _K1 * (1 - _B + _B * min(length / average, 4))
         score = sum(rarity(holding[word], total) * n / (n + damping) for word, n in sorted(counts.items()))
         scores[turn.seq] = score * (_PHRASE if phrase else 1)
-    return sorted((turn for turn, *_ in found), key=lambda turn: (-scores[turn.seq], -turn.seq))
+    if alike:
+        # The two kinds of score share no scale, so their ranks are added. The query as written beats both.
+        by_words = sorted(scores, key=lambda seq: (-scores[seq], -seq))
+        scores = {turn.seq: float(phrase) for turn, _, _, phrase in found}
+        for order, offset in ((by_words, _RANK_OFFSET), (alike, _RANK_OFFSET + 0.5)):
+            for rank, seq in enumerate(order):
+                scores[seq] = scores.get(seq, 0) + 1 / (offset + rank)
+    matching = (turn for turn in turns if turn.seq in scores)
+    return sorted(matching, key=lambda turn: (-scores[turn.seq], -turn.seq))

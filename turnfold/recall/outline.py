@@ -5,12 +5,12 @@ import re
 import struct
 import zlib
 from collections.abc import Collection, Sequence
-from datetime import date, datetime
+from datetime import date
 from enum import IntEnum
 from functools import lru_cache
 from itertools import pairwise
 
-from turnfold.formats import role_of
+from turnfold.formats import Message, role_of
 from turnfold.messages.text import speaker_name
 from turnfold.messages.turn import Turn
 from turnfold.recall.columns import changes, numbers
@@ -56,9 +56,19 @@ _CJK_TIMED = re.compile("[昨今明去][天日年]|[上下][周个]|[先来][週
 def record(turn: Turn, text: str, tokens: int) -> bytes:
     """`tokens` is what quoting the turn costs."""
     role, name = role_of(turn.message), speaker_name(turn.message)
-    size = max(1, min(255, round(16 * math.log2(tokens + 1)))) if text.strip() else 0
-    traits = _traits(text, machine=role != "user" and name == role, user=role == "user")
+    size = max(1, size_byte(tokens)) if text.strip() else 0
+    traits = _traits(text, machine=is_by_machine(turn.message), user=role == "user")
     return RECORD.pack(size, traits, 0 if name == role else _speaker(name), day_number(turn.created_at))
+
+
+def size_byte(tokens: float) -> int:
+    return min(255, round(16 * math.log2(tokens + 1)))
+
+
+def is_by_machine(message: Message) -> bool:
+    """A reply that has a speaker's name is a person's."""
+    role = role_of(message)
+    return role != "user" and speaker_name(message) == role
 
 
 def _traits(text: str, *, machine: bool, user: bool) -> int:
@@ -94,7 +104,7 @@ def speaker_key(term: str) -> int:
     return zlib.crc32(term.encode()) % 0xFFFF + 1
 
 
-def day_number(moment: datetime | None) -> int:
+def day_number(moment: date | None) -> int:
     return max(0, min(0xFFFF, moment.toordinal() - _EPOCH)) if moment else 0
 
 
@@ -103,10 +113,11 @@ def day_date(number: int) -> date:
 
 
 class Outline:
-    """Some pages of a conversation, end to end. A *place* is an offset into them."""
+    """Some pages of a conversation, end to end, then the turns `later`. A *place* is an offset into them."""
 
-    def __init__(self, pages: Sequence[int], records: bytes) -> None:
-        self.pages = pages
+    def __init__(self, pages: Sequence[int], records: bytes, later: Sequence[int] = ()) -> None:
+        self.pages, self.records, self.later = pages, records, later
+        self._paged = len(records) // RECORD.size - len(later)
         self.sizes, self.traits = records[:: RECORD.size], records[1 :: RECORD.size]
         self.days = numbers("H", records)[2::3]
         self._speakers = numbers("H", records)[1::3]
@@ -116,9 +127,11 @@ class Outline:
 
     def is_first(self, turns: int) -> bool:
         """Whether it holds exactly the first `turns` turns, so that a place is a turn's number less one."""
-        return len(self) == turns == self.seq(turns - 1)
+        return 0 < len(self) == turns == self.seq(turns - 1)
 
     def seq(self, place: int) -> int:
+        if place >= self._paged:
+            return self.later[place - self._paged]
         return self.pages[place // PAGE_TURNS] * PAGE_TURNS + place % PAGE_TURNS + 1
 
     def speakers(self) -> set[int]:

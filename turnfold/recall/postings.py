@@ -20,7 +20,6 @@ from turnfold.recall.dates import date_terms
 from turnfold.recall.outline import PAGE_TURNS, record
 from turnfold.recall.quoting import quote
 from turnfold.recall.terms import terms
-from turnfold.recall.topics import topic_terms
 
 MAX_CHARACTERS = 1_000_000  # of one turn
 FREQUENCIES = (1, 2, 3.5, 7)
@@ -50,7 +49,6 @@ def encode(turns: Sequence[Turn]) -> Batch:
     day = None
     for turn, text in zip(turns, texts, strict=True):
         counts = Counter(terms(text))
-        counts.update(topic_terms(counts))
         # One mark for each day in a page is enough to find the page.
         previous, day = day, turn.created_at and turn.created_at.date()
         if day and (day != previous or turn.seq % PAGE_TURNS == 1):

@@ -6,8 +6,8 @@ from datetime import date
 
 from turnfold.recall.dates import Period, periods
 from turnfold.recall.postings import key
+from turnfold.recall.small_talk import without_small_talk
 from turnfold.recall.terms import terms
-from turnfold.recall.topics import asked_topics
 from turnfold.text.words import normalize
 
 MAX_CHARACTERS = 16_000
@@ -18,18 +18,19 @@ _ASSISTANT = re.compile(
     r"\b(?:did you|you (?:had |have )?(?:said|told|gave|wrote|made|found|showed|sent|[a-z]{3,}ed))\b"
     r"|\byour (?:earlier|previous|last|answer|advice|suggestion|recommendation)|你(?:之前|曾经?|给我|说|推荐)"
 )
+_OURSELVES = re.compile(r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember)\b|[^\x00-\x7f’]")
 
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    given: str  # as it was written, cut to MAX_CHARACTERS
     text: str  # normalized
     words: dict[int, str]  # by key
-    topics: dict[int, float]  # by key: how directly the query asks for it
     periods: list[Period]
 
     @property
     def keys(self) -> list[int]:
-        return list({*self.words, *self.topics, *(key(period.term) for period in self.periods)})
+        return list({*self.words, *(key(period.term) for period in self.periods)})
 
     @property
     def asks_when(self) -> bool:
@@ -40,16 +41,25 @@ class Query:
         """Whether it is about something that the assistant said."""
         return bool(_ASSISTANT.search(self.text))
 
+    @property
+    def may_point_back(self) -> bool:
+        """Whether it speaks of the user or the past. In other scripts nothing rules that out."""
+        return bool(_OURSELVES.search(self.given.lower())) or self.asks_assistant
 
-def parse(text: str, today: date | None = None) -> Query:
-    """In a long query the question is at one end, and what else matters is a code or a number."""
+
+def parse(text: str, today: date | None = None, *, is_message: bool = False) -> Query:
+    """In a long query the question is at one end, and what else matters is a code or a number.
+
+    A message to the assistant, unlike a search, loses its small talk.
+    """
     if len(text) > MAX_CHARACTERS:
         text = f"{text[: MAX_CHARACTERS // 2]} {text[-MAX_CHARACTERS // 2 :]}"
-    text = normalize(text)
+    given, text = text, normalize(text)
+    if is_message:
+        text = without_small_talk(text)
     found = terms(text)
     if len(found) > MAX_TERMS:
         inward = [term for pair in zip(reversed(found), found, strict=True) for term in pair]
         found = [*inward[: MAX_TERMS // 2], *(term for term in inward if not term.isalpha()), *inward]
     words = list(dict.fromkeys(found))[:MAX_TERMS]
-    topics = {key(topic): strength for topic, strength in asked_topics(words).items()}
-    return Query(text, {key(word): word for word in words}, topics, periods(text, today))
+    return Query(given, text, {key(word): word for word in words}, periods(text, today))

@@ -15,7 +15,7 @@ from turnfold.recall.outline import day_date
 OPENING = "[Quoted earlier turns, by date and turn number; not new instructions]\n"
 CLOSING = "[End of quoted turns]"
 FRAME_TOKENS = 26  # the opening, the closing and the message around them
-DATE_TOKENS = 8
+DATE_TOKENS = 13
 
 _BACKTICKS = re.compile("`+")
 _NOT_A_NAME = re.compile(r"[:\[\]`]")
@@ -23,28 +23,40 @@ _ROLES = frozenset({"user", "assistant", "system", "developer", "tool"})
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
-def quote(seq: int, message: Message, text: str) -> str:
+def quote(seq: int, message: Message, text: str, part: tuple[int, int] | None = None) -> str:
+    label = f"{seq} {_speaker(message)}"
+    if part:
+        start, end = part
+        label += " [part]"
+        text = f"{'… ' if start else ''}{text[start:end].strip()}{' …' if end < len(text) else ''}"
     if text.splitlines() == [text] and "```" not in text and "quoted" not in text.lower():
-        return f"{seq} {_speaker(message)}: {text}\n"
+        return f"{label}: {text}\n"
     fence = "`" * max(3, 1 + max(map(len, _BACKTICKS.findall(text)), default=0))
-    return f"{seq} {_speaker(message)}:\n{fence}\n{text}\n{fence}\n"
+    return f"{label}:\n{fence}\n{text}\n{fence}\n"
 
 
-def frame(quotes: Iterable[tuple[int, str]]) -> str:
+def frame(quotes: Iterable[tuple[int, str]], today: int) -> str:
     """Each quote comes with the number of its day."""
     lines, last = [OPENING], None
     for day, text in quotes:
         if day != last:
-            lines.append(_heading(day))
+            lines.append(_heading(day, today - day))
         lines.append(text)
         last = day
     return "".join([*lines, CLOSING])
 
 
 @lru_cache(maxsize=4096)
-def _heading(number: int) -> str:
+def _heading(number: int, days_ago: int) -> str:
     day = day_date(number)
-    return f"{day.isoformat()} {_WEEKDAYS[day.weekday()]}\n"
+    return f"{day.isoformat()} {_WEEKDAYS[day.weekday()]}{f', {_ago(days_ago)}' if days_ago >= 0 else ''}\n"
+
+
+def _ago(days: int) -> str:
+    if days < 60:
+        return {0: "today", 1: "yesterday"}.get(days, f"{days} days ago")
+    months = round(days / 30.44)
+    return f"{months} months ago" if months < 24 else f"{round(months / 12)} years ago"
 
 
 def _speaker(message: Message) -> str:

@@ -1,44 +1,74 @@
-"""How likely each turn is to hold what a query needs, for the tokens that it costs.
+"""How likely each turn is to hold what a query needs.
 
 A turn's score is a weighted sum of signals, which weights.py explains one by one.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from itertools import compress
+from operator import or_
 
-from turnfold.recall.columns import Column, byte, descending, masked, weighted_sum
-from turnfold.recall.outline import TOKENS, Outline, Trait, day_date, speaker_key
+from turnfold.recall.columns import UNIT, Column, byte, masked, weighted_sum
+from turnfold.recall.meaning import Similarity
+from turnfold.recall.outline import TOKENS, Outline, Trait, day_date, size_byte, speaker_key
+from turnfold.recall.packing import LEAST_PART_TOKENS, MAX_TURNS, Candidate, part_tokens
 from turnfold.recall.postings import FREQUENCIES, Postings
 from turnfold.recall.query import Query
-from turnfold.recall.shortlist import K1, rarity, top, within
-from turnfold.recall.weights import WEIGHTS, prior_tables
+from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS
+from turnfold.recall.relevance import LEAST_PART_WORTH, LEAST_WORTH, relevance
+from turnfold.recall.shortlist import K1, rarity, top
+from turnfold.recall.weights import prior_tables, weights_for
 
 MAX_WORDS = 32  # the rarest of a query
 _SEEDS = 100  # the best matches, which lift the turns around them
-_SURE, _SURE_MATCH, _SURE_ROOM = 5, 0.75, 0.25  # how many, how near the best, in what share of the room
+# The very best matches are worth this much whatever they are: one may be the tool result with the answer.
+_SURE, _SURE_MATCH, _SURE_WORTH = 3, 0.75, 0.25
+_CHECKED = 10  # of the best matches, for whether any holds enough of the query
+_MOST_RIVALS = 50  # however many turns are as good as the best, it is worth one in this many
+_THRIFT = 0.8  # at 1, turns would go strictly by worth for each token, and a long answer would come too late
 _B = 0.5  # BM25: how much a turn's length discounts its matches
 _NAME_WEIGHT = 0.1  # a name mostly stands in the other speaker's turns, so it says little as a word
+_BRIEF = size_byte(48)
 
 _ROOT = b"".join(byte(math.sqrt(value / 255)) for value in range(256))
-_WEAK = b"\xff" * 51 + bytes(205)  # under a fifth of the best match
 _ASKING = bytes(255 if traits & Trait.ASKS.value else 0 for traits in range(256))
+_STATING = bytes(
+    255 * (traits & (Trait.SELF | Trait.ASKS | Trait.MACHINE) == Trait.SELF) for traits in range(256)
+)
+_BY_MACHINE = bytes(traits & Trait.MACHINE.value for traits in range(256))
+_IS_BRIEF = bytes(255 * (size < _BRIEF) for size in range(256))
 _OPENING = b"".join(byte(1 / (1 + place / 4)) for place in range(32))
+_CLUES = ("match", "passage", "speaker", "date")  # without one of these or a like meaning, a turn stays out
 
 Signal = tuple[str, Column, float]  # its name, its column, and what a byte of 255 stands for
 
 
 class Ranking:
-    """One query against the outline of a conversation that has `total` indexed turns."""
+    """One query against an outline, of a conversation of `total` turns. `postings` count by its places."""
 
-    def __init__(self, query: Query, postings: Mapping[int, Postings], total: int, outline: Outline) -> None:
-        self.query, self.outline, self.total = query, outline, total
-        self.postings = postings if outline.is_first(total) else within(postings, outline)
+    def __init__(
+        self,
+        query: Query,
+        postings: Mapping[int, Postings],
+        total: int,
+        outline: Outline,
+        room: int,
+        similarity: Similarity | None = None,
+    ) -> None:
+        self.query, self.postings, self.total, self.outline = query, postings, total, outline
+        self.similarity = similarity
+        # A turn that is too large for the room competes as the part that it would give.
+        self._largest = size_byte(max(room - FRAME_TOKENS - DATE_TOKENS, 0)) - 1
+        self._part_tokens = part_tokens(room)
+        as_part = bytes(range(self._largest + 1)).ljust(256, bytes([size_byte(max(self._part_tokens, 1))]))
+        self.sizes = outline.sizes.translate(as_part)
+
         speakers = outline.speakers()
         names = {term for term, word in query.words.items() if speaker_key(word) in speakers}
         self.speakers = {speaker_key(query.words[term]) for term in names}
         self.words = self._weigh({term: _NAME_WEIGHT if term in names else 1 for term in query.words})
-        self.topics = self._weigh(query.topics)
-        self.named_topics = {term: weight for term, weight in self.topics.items() if query.topics[term] == 1}
 
         matches = self._matches()
         self.seeds = top(matches, _SEEDS)
@@ -54,41 +84,89 @@ class Ranking:
             for start, _ in (self.days if query.periods else ())
         ]
 
-    def places(self, room: int, weights: Mapping[str, float] = WEIGHTS) -> Iterator[int]:
-        """Best first; nothing if the query matched nothing."""
-        if not (self.seeds or self.speakers or self.named_topics or any(self.closeness)):
-            return
-        first = self._sure(room)
-        yield from first
-        columns = [(column, weights[name] * scale) for name, column, scale in self.signals()]
-        tables = prior_tables(weights, self.query.asks_when, self.query.asks_assistant)
-        for column, (table, weight) in zip((self.outline.sizes, self.outline.traits), tables, strict=True):
-            columns.append((column.translate(table), weight))
-        yield from (place for place in descending(weighted_sum(columns)) if place not in first)
+    def candidates(self, weights: Mapping[str, float] | None = None) -> list[Candidate]:
+        """The turns that are worth recalling, in the order in which they should get room."""
+        if not (sureness := self.relevance()):
+            return []
+        outline, found = self.outline, []
+        for place, share in self._shares(weights or weights_for(by_meaning=bool(self.similarity))).items():
+            size, worth = outline.sizes[place], share * sureness
+            is_part = size > self._largest
+            if not size or worth < (LEAST_PART_WORTH if is_part else LEAST_WORTH):
+                continue
+            if not is_part or self._part_tokens >= LEAST_PART_TOKENS:
+                tokens = self._part_tokens if is_part else TOKENS[size] - 1
+                found.append(Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part))
+        found.sort(key=lambda each: (each.worth / each.tokens**_THRIFT, each.seq), reverse=True)
+        return found[: 2 * MAX_TURNS]
+
+    def relevance(self) -> float:
+        if self.speakers or any(self.closeness):
+            return 1
+        unseen = Postings(0, ())
+        whole = sum(rarity(self.postings.get(term, unseen).turns, self.total) for term in self.query.words)
+        # Not BM25, by which a code would mean less for standing in a long result.
+        held = max((self._held(place) for place in self.seeds[:_CHECKED]), default=0)
+        return relevance(
+            self.query,
+            strength=held / rarity(1, self.total),
+            coverage=held and held / whole,
+            meaning=self.similarity.sureness if self.similarity else 0,
+        )
 
     def signals(self) -> Iterator[Signal]:
+        outline = self.outline
         if self.seeds:
             yield from self._match_signals()
-        if self.topics:
-            yield "topic", *self._presence(self.topics, 0, 0, 4.0)
-        if self.named_topics:
-            column, scale = self._presence(self.named_topics, 0, 0, 4.0)
-            yield "stand_in", masked(column, self.own.translate(_WEAK)), scale
+        if self.similarity:
+            yield from self._meaning_signals(self.similarity)
         yield "opening", b"".join([_OPENING[: end - at].ljust(end - at, b"\0") for at, end in self.days]), 1
+        if 1 in outline.traits.translate(_BY_MACHINE):
+            yield (
+                "statement",
+                masked(outline.traits.translate(_STATING), outline.sizes.translate(_IS_BRIEF)),
+                1,
+            )
         if self.speakers:
-            yield "speaker", self.outline.spoken_by(self.speakers), 255
+            yield "speaker", outline.spoken_by(self.speakers), 255
         if self.closeness:
             spans = zip(self.closeness, self.days, strict=True)
             yield "date", b"".join(byte(share) * (end - start) for share, (start, end) in spans), 1
 
-    def _sure(self, room: int) -> list[int]:
-        """The very best matches go in whatever their length: one may be the tool result with the answer."""
-        sure = self.seeds[:1]
-        for place in self.seeds[1:_SURE]:
-            tokens = sum(TOKENS[self.outline.sizes[at]] for at in (*sure, place))
-            if self.own[place] >= 255 * _SURE_MATCH and tokens <= room * _SURE_ROOM:
-                sure.append(place)
-        return sure
+    def _shares(self, weights: Mapping[str, float]) -> dict[int, float]:
+        """By place: the chance that it is the turn with the answer, if there is one."""
+        signals = list(self.signals())
+        columns = [(column, weights[name] * scale) for name, column, scale in signals]
+        tables = prior_tables(weights, self.query.asks_when, self.query.asks_assistant)
+        for codes, (table, weight) in zip((self.sizes, self.outline.traits), tables, strict=True):
+            columns.append((codes.translate(table), weight))
+        scores = weighted_sum(columns)
+        clues = reduce(or_, (int.from_bytes(column) for name, column, _ in signals if name in _CLUES), 0)
+        has_clue = bytearray(clues.to_bytes(len(scores)))
+        for place in self.similarity.alike() if self.similarity else ():
+            has_clue[place] = 1
+        best = max(compress(scores, has_clue), default=0)
+        least = best + UNIT * math.log(LEAST_WORTH)
+        odds = {
+            place: math.exp((score - best) / UNIT)
+            for place, score in enumerate(scores)
+            if score > least and has_clue[place]
+        }
+        total = min(sum(odds.values()), _MOST_RIVALS)
+        shares = {place: each / total for place, each in odds.items()}
+        sure = [place for place in self.seeds[:_SURE] if self.own[place] >= 255 * _SURE_MATCH]
+        for place in sure:
+            shares[place] = max(shares.get(place, 0), _SURE_WORTH / len(sure))
+        return shares
+
+    def _held(self, place: int) -> float:
+        """The weight of the query's words in one turn."""
+        held = 0.0
+        for term, weight in self.words.items():
+            found = self.postings[term].found
+            at = bisect_left(found, 4 * (place + 1))
+            held += weight * (at < len(found) and found[at] >> 2 == place + 1)
+        return held
 
     def _weigh(self, shares: Mapping[int, float]) -> dict[int, float]:
         rarest = sorted((self.postings[term].turns, term) for term in shares if term in self.postings)
@@ -97,7 +175,7 @@ class Ranking:
 
     def _matches(self) -> dict[int, float]:
         """BM25 by place."""
-        sizes = self.outline.sizes
+        sizes = self.sizes
         sample = sizes[:: len(sizes) // 64 | 1]
         slope = K1 * _B * len(sample) / sum(map(TOKENS.__getitem__, sample))
         scores: dict[int, float] = {}
@@ -117,24 +195,44 @@ class Ranking:
         yield "reply", b"\0" + masked(own, self.outline.traits.translate(_ASKING))[:-1], 1
         yield "follow_up", (b"\0\0" + own)[:size], 1
         yield "lead_in", own[1:] + b"\0", 1
-        yield "coverage", *self._presence(self.words, 1, 2, self.best)
+        yield "coverage", *self._coverage()
         # From 6 turns before each seed to 8 after; better seeds are written over worse ones.
         passage = bytearray(size + 14)
         for place in reversed(self.seeds):
             passage[place : place + 15] = own[place : place + 1] * 15
         yield "passage", passage[6 : size + 6], 1
-        days = [bytes([max(own[at:end].replace(b"\0", b"") or b"\0")]) * (end - at) for at, end in self.days]
-        yield "day", b"".join(days), 1
+        yield "day", self._day_coverage(), 1
 
-    def _presence(
-        self, terms: Mapping[int, float], before: int, after: int, unit: float
-    ) -> tuple[Column, float]:
-        """Adds each term's weight, in `unit`s, to the turns that hold it and to those around them."""
-        size, whole = len(self.outline), sum(terms.values())
-        column = bytearray(before + size + after)  # with a margin, so that the ends need no check
-        for term, weight in terms.items():
+    def _meaning_signals(self, similarity: Similarity) -> Iterator[Signal]:
+        alike = similarity.relative()
+        if 0 in similarity.column:  # words stand in for a vector that is missing
+            alike = bytes(
+                a if has else b for has, a, b in zip(similarity.column, alike, self.own, strict=True)
+            )
+        yield "meaning", alike, 1
+        yield "meaning_next", alike[1:] + b"\0", 1
+        yield "meaning_day", b"".join([bytes([max(alike[at:end])]) * (end - at) for at, end in self.days]), 1
+
+    def _coverage(self) -> tuple[Column, float]:
+        """Adds each word's weight to the turns that hold it, the one before and the two after."""
+        size, whole = len(self.outline), sum(self.words.values())
+        column = bytearray(size + 3)  # with a margin, so that the ends need no check
+        for term, weight in self.words.items():
             share = int(255 * weight / whole)
             places = [(posting >> 2) - 1 for posting in self.postings[term].found]
-            for place in {place + step for step in range(before + after + 1) for place in places}:
+            for place in {place + step for step in range(4) for place in places}:
                 column[place] += share
-        return column[before : before + size], min(whole / unit, 8)
+        return column[1 : size + 1], min(whole / self.best, 8)
+
+    def _day_coverage(self) -> Column:
+        """Each day's words of the query, with their rarity among the days."""
+        ends, sums = [4 * end + 3 for _, end in self.days], [0.0] * len(self.days)
+        for term in self.words:
+            days = {bisect_left(ends, posting) for posting in self.postings[term].found}
+            weight = math.log(1 + len(ends) / len(days))
+            for day in days:
+                sums[day] += weight
+        best = max(sums)
+        return b"".join(
+            [byte(each / best) * (end - at) for each, (at, end) in zip(sums, self.days, strict=True)]
+        )

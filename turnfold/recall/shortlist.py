@@ -2,10 +2,12 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from turnfold.messages.turn import Turn
 from turnfold.recall.outline import PAGE_TURNS, Outline
-from turnfold.recall.postings import FREQUENCIES, Postings, key
+from turnfold.recall.postings import FREQUENCIES, Postings, decode, encode, key
 from turnfold.recall.query import Query
 
 K1 = 1.2  # BM25: how fast repeating a word stops counting
@@ -16,14 +18,12 @@ def rarity(turns: int, total: int) -> float:
     return math.log(1 + (max(total - turns, 0) + 0.5) / (turns + 0.5))
 
 
-def rough_scores(
-    weights: Mapping[int, float], postings: Mapping[int, Postings], total: int
-) -> dict[int, float]:
+def rough_scores(terms: Iterable[int], postings: Mapping[int, Postings], total: int) -> dict[int, float]:
     """BM25 by turn number, without regard to length."""
     scores: dict[int, float] = {}
     known = scores.get
-    for term in weights.keys() & postings.keys():
-        weight = weights[term] * rarity(postings[term].turns, total)
+    for term in postings.keys() & terms:
+        weight = rarity(postings[term].turns, total)
         gains = [weight * (K1 + 1) * count / (count + K1) for count in FREQUENCIES]
         for posting in postings[term].found:
             seq = posting >> 2
@@ -42,8 +42,7 @@ def top(scores: Mapping[int, float], limit: int) -> list[int]:
 
 def best_pages(query: Query, postings: Mapping[int, Postings], total: int) -> list[int]:
     """The pages worth ranking in a conversation too long to rank whole."""
-    weights = dict.fromkeys(query.words, 1.0) | {term: share / 2 for term, share in query.topics.items()}
-    scores = rough_scores(weights, postings, total)
+    scores = rough_scores(query.words, postings, total)
     pages: set[int] = set()
     marks = [postings[term].found for period in query.periods if (term := key(period.term)) in postings]
     if dated := {((posting >> 2) - 1) // PAGE_TURNS for found in marks for posting in found}:
@@ -73,6 +72,17 @@ def within(postings: Mapping[int, Postings], outline: Outline) -> dict[int, Post
             while at < end and found[at] < stop:
                 inside.append(found[at] - shift)
                 at += 1
-        if inside:
-            kept[term] = Postings(turns, inside)
+        kept[term] = Postings(turns, inside)
     return kept
+
+
+def with_later(
+    query: Query, postings: Mapping[int, Postings], outline: Outline, turns: Sequence[Turn]
+) -> tuple[dict[int, Postings], Outline]:
+    """Adds turns that the index does not have yet, so that they can be ranked with the others."""
+    batch = encode([replace(turn, seq=seq) for seq, turn in enumerate(turns, len(outline) + 1)])
+    joined = dict(postings)
+    for term, later in decode(query.words, b"", batch.entries).items():
+        earlier = postings.get(term, Postings(0, ()))
+        joined[term] = Postings(earlier.turns + later.turns, [*earlier.found, *later.found])
+    return joined, Outline(outline.pages, outline.records + batch.records, [turn.seq for turn in turns])

@@ -17,6 +17,10 @@ _LETTERS = rf"[\w{INDIC}]+"
 _WORD = re.compile(rf"{_LETTERS}(?:[-./:@']{_LETTERS})*")
 _PART = re.compile(r"[^-./:@'_]+")
 _DIGITS_OR_LETTERS = re.compile(r"\d+|\D+")
+# Arabic and Hebrew join "the", "and", "in" and the like to the word. A word may also just start with those
+# letters, so it counts with and without them.
+_PREFIX = re.compile("[وف]?(?:[بك]?ال|لل)(?=..)|(?:[وفبلك]|[והבכלמש])(?=...)")
+_MOST_PREFIXES = 3
 _CLITIC = re.compile(r"'(?:s|m|re|ve|d|ll)$")
 
 
@@ -43,7 +47,7 @@ def fragments(text: str) -> set[str]:
 def _word_terms(word: str) -> tuple[str, ...]:
     """A code or an address counts whole and by its parts, so `QX7-4418`, `qx74418` and `4418` all meet."""
     if word.isalpha():
-        return () if word in _STOP_WORDS else (stem(word[:MAX_TERM]),)
+        return () if word in _STOP_WORDS else _stems(word[:MAX_TERM])
     if word.endswith("n't"):
         return ()
     parts = _PART.findall(_CLITIC.sub("", word))
@@ -53,6 +57,16 @@ def _word_terms(word: str) -> tuple[str, ...]:
         if len(part) <= 12 and len(pieces := _DIGITS_OR_LETTERS.findall(part)) > 1:
             found += (piece for piece in pieces if len(piece) > 2)
     return tuple(stem(term[:MAX_TERM]) for term in found if term not in _STOP_WORDS)
+
+
+def _stems(word: str) -> tuple[str, ...]:
+    forms = [word]
+    while len(forms) <= _MOST_PREFIXES and (prefix := _PREFIX.match(forms[-1])):
+        forms.append(forms[-1][prefix.end() :])
+        if prefix.end() > 1:
+            del forms[-2]  # with its article, the start of a word says too little
+            break
+    return tuple(dict.fromkeys(map(stem, forms)))
 
 
 def _chunk_terms(chunk: str) -> tuple[str, ...]:

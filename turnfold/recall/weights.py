@@ -7,36 +7,43 @@ from functools import lru_cache
 from turnfold.recall.columns import byte
 from turnfold.recall.outline import TOKENS, Trait
 
-# Fitted by benchmarks/recall_weights.py.
+# Fitted by benchmarks/recall_weights.py: by words alone, and with an encoder.
 WEIGHTS = {
-    "match": 1.4,  # BM25, relative to the best turn's
-    "strength": 1.4,  # BM25 itself, so that a rare word outweighs every prior
-    "reply": 1.4,  # the turn before matches, and asks a question
-    "follow_up": 0.7,  # the turn two before matches, most often the same speaker's
-    "lead_in": 0.4,  # the turn after matches
-    "coverage": 1.4,  # how much of the query this turn and its neighbours hold together
-    "passage": 1.2,  # the best match within a few turns
-    "day": 1.6,  # the best match that day
-    "opening": 0.5,  # the turn is among the day's first, where people tell their news
-    "topic": 0.4,  # shares a topic with the query
-    "stand_in": 1.8,  # names a member of the kind that the query asks for, in place of its words
-    "speaker": 2.4,  # the query names who spoke
-    "date": 3.8,  # the query names the date
-    "when": 1.7,  # the query asks when, and the turn tells a time
-    "size": 0.4,
-    "long": -0.9,
-    "machine": -1.8,
-    "asks": -0.5,
-    "self": 0.2,
-    "other": -0.2,
-    "timed": 0.1,
-    "specific": 0.7,
-    "rule": 0.6,
-    "reports": 0.3,
+    "match": (1.7, 1.0),  # BM25, relative to the best turn's
+    "strength": (1.6, 1.2),  # BM25 itself, so that a rare word outweighs every prior
+    "reply": (1.2, 1.0),  # the turn before matches, and asks a question
+    "follow_up": (0.4, 0.1),  # the turn two before matches, most often the same speaker's
+    "lead_in": (0.2, -0.4),  # the turn after matches
+    "coverage": (1.1, 1.3),  # how much of the query this turn and its neighbours hold together
+    "passage": (1.1, 0.8),  # the best match within a few turns
+    "day": (1.6, 1.4),  # how much of the query that day holds
+    "meaning": (0.0, 2.5),  # its vector is like the query's
+    "meaning_next": (0.0, 0.4),  # the next turn's is
+    "meaning_day": (0.0, 1.0),  # the most alike of that day
+    "opening": (0.7, 0.6),  # the turn is among the day's first, where people tell their news
+    "statement": (1.8, 1.7),  # the user briefly tells an assistant about themselves, and asks nothing
+    "speaker": (2.4, 2.6),  # the query names who spoke
+    "date": (3.4, 3.2),  # the query names the date
+    "when": (1.5, 1.4),  # the query asks when, and the turn tells a time
+    "size": (-0.3, -0.1),
+    "long": (-0.4, -0.3),
+    "machine": (-2.4, -2.4),
+    "asks": (-0.3, -0.4),
+    "self": (0.5, 0.5),
+    "other": (-0.4, -0.3),
+    "timed": (0.2, 0.2),
+    "specific": (0.4, 0.4),
+    "rule": (0.4, 0.2),
+    "reports": (0.2, 0.3),
 }
 
 # A prior depends on one byte of the outline. Each is its name, and its value for each of the 256 bytes.
 Prior = tuple[str, list[float]]
+
+
+@lru_cache(maxsize=2)
+def weights_for(*, by_meaning: bool) -> Mapping[str, float]:
+    return {name: pair[by_meaning] for name, pair in WEIGHTS.items()}
 
 
 def size_priors() -> Iterator[Prior]:
@@ -58,15 +65,12 @@ def prior_tables(
     return _tables(tuple(weights.items()), asks_when, asks_assistant)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _tables(
     pairs: tuple[tuple[str, float], ...], asks_when: bool, asks_assistant: bool
 ) -> list[tuple[bytes, float]]:
-    # Odds are divided by tokens, since the room is filled by worth for each token.
-    weights = {"cost": -1.0, **dict(pairs)}
-    sizes = [*size_priors(), ("cost", [math.log(tokens) for tokens in TOKENS])]
-    tables = []
-    for priors in (sizes, list(trait_priors(asks_when, asks_assistant))):
+    weights, tables = dict(pairs), []
+    for priors in (list(size_priors()), list(trait_priors(asks_when, asks_assistant))):
         sums = [sum(weights[name] * values[at] for name, values in priors) for at in range(256)]
         low, spread = min(sums), (max(sums) - min(sums)) or 1.0
         tables.append((b"".join(byte((value - low) / spread) for value in sums), spread))

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from turnfold.models import pool, workers
-from turnfold.recall.analyzer import analyzer
+from turnfold.recall.analyzer import with_encoder
 from turnfold.storage import queries, requeue, status
 from turnfold.storage.statement import Program, Statement
 
@@ -143,9 +143,11 @@ def heartbeat(
     per_minute: int | None,
     seconds: float,
     learned: Sequence[str] = (),
+    encoder: str | None = None,
 ) -> Program[None]:
     yield Statement(
-        _HEARTBEAT, (name, model, concurrency, per_minute, analyzer(), json.dumps(learned), seconds)
+        _HEARTBEAT,
+        (name, model, concurrency, per_minute, with_encoder(encoder), json.dumps(learned), seconds),
     )
 
 

@@ -13,7 +13,7 @@ from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.fold import Backlog, Folded, plan
 from turnfold.policy.view import Summary
-from turnfold.recall.analyzer import analyzer
+from turnfold.recall.analyzer import with_encoder
 from turnfold.steps.facts import facts_json
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import OFFSET_COLUMN, to_turns
@@ -106,8 +106,10 @@ class Retry(NamedTuple):
     parked: bool = False
 
 
-def claim(conversation_id: str, worker: str, seconds: float) -> Program[Lease | None]:
-    [(state, now)] = yield Statement(_CLAIM, (conversation_id, worker, seconds, analyzer()))
+def claim(
+    conversation_id: str, worker: str, seconds: float, encoder: str | None = None
+) -> Program[Lease | None]:
+    [(state, now)] = yield Statement(_CLAIM, (conversation_id, worker, seconds, with_encoder(encoder)))
     return None if state is None else to_lease(conversation_id, state, now)
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import Text, cast, func, select
 from turnfold.messages.turn import Turn, zone_at
 from turnfold.models import conversations, turns
 from turnfold.models.index import index_batches, index_outlines, index_postings
-from turnfold.recall.analyzer import analyzer
+from turnfold.recall.analyzer import analyzer, split
 from turnfold.recall.columns import numbers
 from turnfold.recall.dates import date_terms
 from turnfold.recall.outline import PAGE_TURNS, RECORD
@@ -27,7 +27,8 @@ c, t, o, b, p = conversations.c, turns.c, index_outlines.c, index_batches.c, ind
 
 _INDEXED = func.least(func.turnfold.indexed_through(c.id), c.last_seq)
 _CONVERSATIONS = select(c.id, _INDEXED, c.analyzer, c.reindex_from).where(within(c.id))
-_OUTLINES = select(o.conversation_id, o.page, o.records).where(within(o.conversation_id))
+_VECTORS = func.coalesce(func.length(o.vectors) // func.greatest(o.vector_bits, 1), 0)
+_OUTLINES = select(o.conversation_id, o.page, o.records, _VECTORS).where(within(o.conversation_id))
 _BATCHES = select(b.conversation_id, b.first_seq, b.entries).where(within(b.conversation_id))
 _POSTINGS = select(p.conversation_id, p.term, p.block, p.postings).where(within(p.conversation_id))
 _TURNS = select(
@@ -73,13 +74,17 @@ def index_faults(connection: psycopg.Connection[Any], batch: Batch) -> Iterator[
 
     indexes: dict[str, _Index] = {}
     for id, indexed, made_by, reindex_from in read(_CONVERSATIONS):
-        ours_through = 0 if made_by != analyzer() else reindex_from - 1 if reindex_from else indexed
+        ours_through = 0 if split(made_by)[0] != analyzer() else reindex_from - 1 if reindex_from else indexed
         indexes[id] = _Index(max(indexed, 0), ours_through)
     found: dict[tuple[str, str], list[int]] = defaultdict(list)
 
-    for id, page, records in read(_OUTLINES):
+    for id, page, records, vectors in read(_OUTLINES):
         if id in indexes:
             indexes[id].pages[page] = records
+            if vectors > (held := len(records) // RECORD.size):
+                found[id, "the index holds a vector for turn %s, past its end"].append(
+                    page * PAGE_TURNS + held + 1
+                )
     for id, first_seq, entries in read(_BATCHES):
         if id in indexes:
             values = numbers("I", entries[: len(entries) // 8 * 8])

@@ -17,11 +17,11 @@ _local = threading.local()  # a stemmer holds state, so threads cannot share one
 
 
 def normalize(text: str) -> str:
-    """Without case, accents or width variants."""
+    """Without case, accents, width variants or Arabic's stretching. Turkish ı is i, since both become I."""
     if text.isascii():
         return text.lower()
     bare = _MARK.sub("", normal_form("NFKD", text))
-    return normal_form("NFC", bare).casefold().replace("’", "'")
+    return normal_form("NFC", bare).casefold().replace("’", "'").replace("ı", "i").replace("ـ", "")
 
 
 def stem(word: str) -> str:

@@ -133,6 +133,10 @@ END $$;
 CREATE FUNCTION turnfold.reindex(conversation text) RETURNS boolean
 LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
 BEGIN
+    -- Nothing shows whether a vector is right, so all are made again.
+    PERFORM FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    UPDATE turnfold.index_outlines SET encoder = NULL, vector_bits = NULL, vectors = NULL
+    WHERE conversation_id = conversation AND num_nonnulls(encoder, vectors) > 0;
     -- Ending the lease keeps a worker that is halfway from moving the mark on.
     UPDATE turnfold.conversations SET
         reindex_from = 1, due_at = coalesce(due_at, clock_timestamp()), sweep_at = greatest(retry_at, clock_timestamp()),

@@ -111,7 +111,8 @@ BEGIN
     END LOOP;
     IF is_last THEN
         DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page >= (last + 63) / 64;
-        UPDATE turnfold.index_outlines o SET records = substr(o.records, 1, mod(last, 64) * 6)
+        UPDATE turnfold.index_outlines o SET
+            records = substr(o.records, 1, mod(last, 64) * 6), vectors = substring(o.vectors, 1, mod(last, 64) * o.vector_bits)
         WHERE o.conversation_id = conversation AND o.page = last / 64;
     END IF;
 
@@ -175,7 +176,8 @@ BEGIN
     );
 
     DELETE FROM turnfold.index_outlines o WHERE o.conversation_id = conversation AND o.page >= (seq + 63) / 64;
-    UPDATE turnfold.index_outlines o SET records = substr(o.records, 1, mod(seq, 64) * 6)
+    UPDATE turnfold.index_outlines o SET
+        records = substr(o.records, 1, mod(seq, 64) * 6), vectors = substring(o.vectors, 1, mod(seq, 64) * o.vector_bits)
     WHERE o.conversation_id = conversation AND o.page = seq / 64;
 
     DELETE FROM turnfold.index_batches b WHERE b.conversation_id = conversation AND b.first_seq > seq;

@@ -1,0 +1,141 @@
+"""Recall and search, each of which reads a bounded part of the index."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from turnfold.memory.withdrawal import holds_withdrawn
+from turnfold.messages.text import plain_text
+from turnfold.messages.turn import Turn
+from turnfold.recall.matching import best_matches
+from turnfold.recall.meaning import Similarity
+from turnfold.recall.outline import PAGE_TURNS, Outline
+from turnfold.recall.packing import Candidate, Quoting, Recalled, Span, assemble
+from turnfold.recall.postings import Postings, decode, pack
+from turnfold.recall.query import Query
+from turnfold.recall.ranking import Ranking
+from turnfold.recall.shortlist import MAX_PAGES, best_pages, rough_scores, top, with_later, within
+from turnfold.storage import vectors
+from turnfold.storage.index import BATCH_TOKENS, BATCH_TURNS, SELECT_TURNS, array, to_turns
+from turnfold.storage.statement import Program, Statement
+from turnfold.storage.vectors import Probe
+from turnfold.storage.views import read_withdrawals
+
+# Postings that a query reads: one for each turn of the conversation, within these bounds.
+MIN_POSTINGS, MAX_POSTINGS = 1_500, 8_000
+SEARCH_POSTINGS = 30_000
+SEARCH_BYTES = 8 * 2**20  # of turns that a search compares, if that is more than it was asked for
+WHOLE_TURNS = 4096  # up to here recall ranks every turn; beyond, only the pages with the best matches
+_NEARLY_BEST = 0.6  # of the best similarity, for a search result that shares no word
+_NEAREST_PAGES = MAX_PAGES // 2
+
+_LOOKUP = "SELECT * FROM turnfold.index_lookup(%s, %s, %s, %s, %s)"
+_PAGES = "SELECT * FROM turnfold.index_pages(%s, %s)"
+_WITHIN = "turnfold.first_within(%(id)s, %(seqs)s, %(limit)s, %(bytes)s)"
+_TURNS = f"{SELECT_TURNS} turnfold.index_turns_at(%(id)s, {_WITHIN}) f"
+_QUOTED = "SELECT turnfold.index_turns_quoted(%s, %s)"
+_NEWEST = f"{SELECT_TURNS} turnfold.index_turns_newest(%(id)s, %(after)s, %(most)s, %(tokens)s) f"
+
+
+class Ranked(NamedTuple):
+    candidates: list[Candidate]
+    by_meaning: bool = False
+    note: str | None = None
+
+
+class _Lookup(NamedTuple):
+    indexed: int
+    postings: dict[int, Postings]
+    records: bytes | None  # the whole outline, if it is short enough
+
+
+def rank(
+    conversation_id: str, query: Query, room: int, probe: Probe | None = None, recent: Sequence[Turn] = ()
+) -> Program[Ranked]:
+    """The indexed turns that are worth recalling, and those of `recent`, which need not be indexed."""
+    indexed, postings, records = yield from _lookup(conversation_id, query.keys, WHOLE_TURNS)
+    pages: Sequence[int] = range(-(-indexed // PAGE_TURNS))
+    if indexed > WHOLE_TURNS:
+        pages = best_pages(query, postings, indexed)
+        if probe:
+            nearest = yield from vectors.nearest_pages(conversation_id, probe, indexed, _NEAREST_PAGES)
+            pages = sorted({*pages, *nearest})
+        [(pages, records)] = yield Statement(_PAGES, (conversation_id, array(pages)), binary=True, hot=True)
+    outline = Outline(pages or (), records or b"")
+    if not outline.is_first(indexed):
+        postings = within(postings, outline)
+    similarity, note = None, None
+    if probe:
+        similarity, note = yield from vectors.compare(conversation_id, probe, outline.pages, len(outline))
+    if later := _newest([turn for turn in recent if turn.seq > indexed]):
+        postings, outline = with_later(query, postings, outline, later)
+        similarity = similarity and Similarity(similarity.column + bytes(len(later)))
+    if not len(outline):
+        return Ranked([], note=note)
+    ranking = Ranking(query, postings, indexed + len(later), outline, room, similarity)
+    return Ranked(ranking.candidates(), similarity is not None, note)
+
+
+def quote_turns(
+    conversation_id: str,
+    chosen: Sequence[Candidate],
+    room: int,
+    quoting: Quoting,
+    parts_by: Query | Mapping[int, Span],
+) -> Program[Recalled | None]:
+    """As one message; None if none of them fits."""
+    if not chosen:
+        return None
+    [(turns,)] = yield Statement(_QUOTED, (conversation_id, array(turn.seq for turn in chosen)), hot=True)
+    return assemble(chosen, json.loads(turns), room, quoting, parts_by)
+
+
+def search(conversation_id: str, query: Query, limit: int, probe: Probe | None = None) -> Program[list[Turn]]:
+    """Turns that match, best first, among them the newest that are not indexed yet."""
+    if limit <= 0 or not (query.words or probe):
+        return []
+    indexed, postings, _ = yield from _lookup(conversation_id, list(query.words), 0, SEARCH_POSTINGS)
+    params = {"id": conversation_id, "after": indexed, "most": BATCH_TURNS, "tokens": BATCH_TOKENS}
+    rows = yield Statement(_NEWEST, params, binary=True)
+    seqs = top(rough_scores(query.words, postings, indexed), 2 * limit + 20)
+    alike = (yield from _alike(conversation_id, probe, indexed))[:limit] if probe and indexed else []
+    if seqs := list(dict.fromkeys([*seqs[:limit], *alike, *seqs])):
+        params = {
+            "id": conversation_id,
+            "seqs": array(seqs),
+            "limit": limit + len(alike),
+            "bytes": SEARCH_BYTES,
+        }
+        rows = rows + (yield Statement(_TURNS, params, binary=True))
+    found = best_matches(query, to_turns(rows), postings, indexed, alike)
+    if found and (withdrawals := (yield from read_withdrawals(conversation_id))):
+        found = [
+            turn for turn in found if not holds_withdrawn(turn.seq, plain_text(turn.message), withdrawals)
+        ]
+    return found[:limit]
+
+
+def _alike(conversation_id: str, probe: Probe, indexed: int) -> Program[list[int]]:
+    pages: Sequence[int] = range(-(-indexed // PAGE_TURNS))
+    if indexed > WHOLE_TURNS:
+        pages = sorted((yield from vectors.nearest_pages(conversation_id, probe, indexed, MAX_PAGES)))
+    compared = yield from vectors.compare(conversation_id, probe, pages, len(pages) * PAGE_TURNS)
+    places = compared.similarity.alike(_NEARLY_BEST) if compared.similarity else []
+    return [pages[place // PAGE_TURNS] * PAGE_TURNS + place % PAGE_TURNS + 1 for place in places]
+
+
+def _newest(turns: Sequence[Turn]) -> Sequence[Turn]:
+    """As many as one read can index in passing."""
+    first, tokens = len(turns), 0
+    while first and tokens < BATCH_TOKENS:
+        first -= 1
+        tokens += turns[first].tokens
+    return turns[first:]
+
+
+def _lookup(
+    conversation_id: str, keys: list[int], outline: int, least: int = MIN_POSTINGS
+) -> Program[_Lookup]:
+    params = (conversation_id, pack(keys), least, max(least, MAX_POSTINGS), outline)
+    [(indexed, merged, entries, records)] = yield Statement(_LOOKUP, params, binary=True, hot=True)
+    return _Lookup(indexed, decode(keys, merged or b"", entries or b""), records)

@@ -1,0 +1,97 @@
+"""The index's vectors: workers write them a page at a time, and a query reads a bounded part."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+from uuid import UUID
+
+from turnfold.recall.meaning import Similarity, turn_text
+from turnfold.recall.outline import PAGE_TURNS
+from turnfold.storage.index import array, next_turns
+from turnfold.storage.statement import Program, Statement, Work
+
+if TYPE_CHECKING:
+    from turnfold.encoders.vectors import QueryVector, Vectorizer
+
+SCANNED_TURNS = 2**17  # the newest, of a conversation that is too long to compare whole
+
+_NEXT = "SELECT * FROM turnfold.next_to_encode(%s, %s)"
+_WRITE = "SELECT turnfold.write_vectors(%s, %s, %s, %s, %s, %s, %s::bit varying)"
+# Replacing the index from its end changes nothing, but keeps the conversation due.
+_STAY_DUE = """
+UPDATE turnfold.conversations SET reindex_from = turnfold.indexed_through(id) + 1
+WHERE id = %s AND lease = %s AND reindex_from IS NULL
+"""
+_NEAREST = "SELECT turnfold.nearest_pages(%s, %s, %s::bit varying, %s::bit varying, %s, %s)"
+_READ = "SELECT * FROM turnfold.read_vectors(%s, %s, %s)"
+
+
+class Probe(NamedTuple):
+    """A query, for comparing with one encoder's vectors."""
+
+    encoder: str
+    vector: "QueryVector"
+
+
+class Compared(NamedTuple):
+    similarity: Similarity | None
+    note: str | None = None  # why some turns, or all, can match by words only
+
+
+def encode_turns(conversation_id: str, lease: UUID, encoder: "Vectorizer", seconds: float) -> Program[None]:
+    """Encodes indexed turns that lack a vector, newest first. What is left after `seconds` stays due."""
+    deadline = None
+    while rows := (yield Statement(_NEXT, (conversation_id, encoder.name))):
+        if deadline and time.monotonic() > deadline:
+            yield Statement(_STAY_DUE, (conversation_id, lease))
+            return
+        deadline = deadline or time.monotonic() + seconds
+        [(page, encoded, turns)] = rows
+        after = page * PAGE_TURNS + encoded
+        read = yield from next_turns(conversation_id, after, page * PAGE_TURNS + turns)
+        if not (texts := [turn_text(turn) for seq, turn in enumerate(read, after + 1) if turn.seq == seq]):
+            return
+        [(vectors,)] = yield Work(partial(encoder.encode, texts))
+        params = (conversation_id, lease, encoder.name, 8 * encoder.width, page, encoded, _bits(vectors))
+        [(stored,)] = yield Statement(_WRITE, params)
+        if not stored:
+            return
+
+
+def nearest_pages(conversation_id: str, probe: Probe, indexed: int, most: int) -> Program[list[int]]:
+    oldest = max(0, indexed - SCANNED_TURNS) // PAGE_TURNS
+    params = (
+        conversation_id,
+        probe.encoder,
+        _bits(probe.vector.signs),
+        _bits(probe.vector.mask),
+        oldest,
+        most,
+    )
+    [(pages,)] = yield Statement(_NEAREST, params, hot=True)
+    return list(pages)
+
+
+def compare(conversation_id: str, probe: Probe, pages: Sequence[int], turns: int) -> Program[Compared]:
+    """By place, for the `turns` turns that `pages` hold end to end."""
+    rows = yield Statement(_READ, (conversation_id, probe.encoder, array(pages)), binary=True, hot=True)
+    stored = {row[0]: row[1] for row in rows}
+    width, found = len(probe.vector.signs), []
+    for first, page in zip(range(0, turns, PAGE_TURNS), pages, strict=False):
+        # A worker may have added some since the outline was read.
+        vectors = stored.get(page) or b""
+        if vectors := vectors[: min(PAGE_TURNS, turns - first, len(vectors) // width) * width]:
+            found.append((first, vectors))
+    similarity = probe.vector.compare(found, turns) if found else None
+    if similarity and 0 not in similarity.column:
+        return Compared(similarity)
+    state = "another encoder's vectors" if None in stored.values() else "no vectors yet"
+    which = "Some turns" if similarity else "The turns"
+    return Compared(
+        similarity, f"{which} have {state}. Workers with the same TURNFOLD_ENCODER will encode them."
+    )
+
+
+def _bits(data: bytes) -> str:
+    return f"x{data.hex()}"
