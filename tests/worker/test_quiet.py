@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.chats import assistant, chat, user, words
+from tests.support.chats import assistant, call, chat, result, user, words
 from tests.support.model import Reply
 from turnfold import Policy
 from turnfold.storage import quiet
@@ -103,6 +103,17 @@ def test_a_quiet_fold_is_retried_and_goes_on_through_all_its_pieces(
     tf.wait("c")
     assert len(model.requests) > 3
     assert tf.context("c").summarized_through >= 50
+
+
+def test_a_trim_ends_a_quiet_fold_only_if_it_removes_enough(tf, pause, start_worker, count, eventually):
+    tf.set_policy(replace(QUIET, steps=["clear_tool_results", "summarize"]))
+    tf.append("talk", [user("Look."), call("a"), result("a", words(200)), *LONG])
+    tf.append("results", [user("Look."), call("a"), result("a", words(2000)), *chat(12)])
+    pause(31)
+    start_worker()
+    eventually(lambda: count("summary IS NOT NULL") == 2)
+    assert tf.context("talk").summarized_through > 3
+    assert (tf.context("results").summary, tf.context("results").report.cleared) == (None, [3])
 
 
 def test_the_sweep_follows_a_changed_policy_and_works_in_pages(tf, backlog, pause, count):

@@ -77,6 +77,9 @@ def plan(backlog: Backlog) -> tuple[View, Fold] | None:
         if backlog.turns and backlog.turns[-1].seq < backlog.last_seq
         else 0
     )
+    if backlog.unfolded.is_quiet(policy):
+        # Or the slightest trim would meet the target, since the conversation is under the thresholds already.
+        policy = replace(policy, token_threshold=min(policy.token_threshold, policy.quiet_tokens))
     goal = Fold(
         policy, cut, [members for members in source if members[-1].seq <= cut], unread, 0, backlog.withdrawals
     )
