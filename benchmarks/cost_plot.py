@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 
 Run = dict[str, Any]
 
-POLICY_STYLES = (("#0b62a4", "o"), ("#2e8b57", "D"), ("#8a4fbf", "^"), ("#a67c00", "v"))
-TRUNCATION_STYLE = ("#c8571b", "s")
+POLICY_STYLES = (("#0b62a4", "o-"), ("#2e8b57", "D-"), ("#8a4fbf", "^-"), ("#a67c00", "v-"))
+TRUNCATION_STYLE = ("#c8571b", "s")  # no line: its cost rises and then falls with the budget
 TICKS = (0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10)
 
 
@@ -42,10 +42,8 @@ def points(runs: list[Run], method: str) -> list[Point]:
 
 
 def line(axes: Axes, found: list[Point], label: str, style: tuple[str, str], offset: tuple[int, int]) -> None:
-    color, marker = style
-    axes.plot(
-        [p.cost for p in found], [p.recall for p in found], label=label, color=color, marker=marker, ms=5
-    )
+    color, form = style
+    axes.plot([p.cost for p in found], [p.recall for p in found], form, label=label, color=color, ms=5)
     for point in found:
         text = f"{point.size / 1000:g}k" if point.size else "no query"
         side = "left" if offset[0] > 0 else "right"
@@ -58,7 +56,7 @@ def draw(axes: Axes, title: str, runs: list[Run], policies: list[str]) -> None:
             found = points(own, "facts")[:1] + points(own, "recall")
             style, offset = POLICY_STYLES[number % len(POLICY_STYLES)], (-6, 4) if number % 2 else (6, -9)
             line(axes, found, f"Policy {name}, by tokens of recall", style, offset)
-    line(axes, points(runs, "truncation"), "Truncation, by budget", TRUNCATION_STYLE, (7, -4))
+    line(axes, points(runs, "truncation"), "Truncation, by budget", TRUNCATION_STYLE, (5, 4))
     axes.plot([1], [1], "k*", markersize=11, label="Whole history")
     axes.axvline(1, color="#999999", linewidth=0.8, linestyle=":", zorder=0)
     conversations = runs[0]["conversations"]
