@@ -59,5 +59,5 @@ bench: .venv-bench/.installed
 # The peers bring their own pins, so they get their own environment. Groups need pip 25.1.
 .venv-bench/.installed: pyproject.toml | .venv-bench/bin/pip
 	.venv-bench/bin/python $(INSTALL) "pip>=25.1"
-	.venv-bench/bin/python $(INSTALL) --editable ".[embedded]" --group bench
+	.venv-bench/bin/python $(INSTALL) --editable ".[embedded,semantic]" --group bench
 	@touch $@

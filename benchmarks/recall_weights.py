@@ -1,6 +1,6 @@
 """Fits the ranking's weights to labelled questions, and scores each set with weights fitted on the others.
 
-    python -m benchmarks.recall_weights locomo.jsonl:1750:1 beam.jsonl:9000:0.3 [--encoder local]
+    python -m benchmarks.recall_weights locomo.jsonl:1750:2 beam.jsonl:9000:0.3 [--encoder local]
 
 Each argument is a file in the shape that `turnfold eval` reads, the tokens that recall may fill, and how much
 the file counts. Needs numpy and scipy, and no database.

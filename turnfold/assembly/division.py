@@ -20,10 +20,10 @@ from turnfold.recall.packing import Candidate, Packing, choose
 from turnfold.text.tokens import Counter
 
 # For each token. Names, health and exact values matter to replies that no query points to.
-_FIRM_FACTS, _OTHER_FACTS = 0.01, 0.0003
-_SUMMARY_HALVES = (0.0002, 0.00005)
+_FIRM_FACTS, _OTHER_FACTS = 0.01, 0.00015
+_SUMMARY_HALVES = (0.00006, 0.00002)
 # Of the group before the newest exchange, and how much of that each older one keeps.
-_RECENT, _FADING = 0.1, 0.6
+_RECENT, _FADING = 0.04, 0.6
 _NEW_FACTS_TOKENS = 80  # for what the turns that give way may state
 # A context that fits is changed only for this much gain for each token, as no cache has the new one.
 _RESENDING = 0.00002

@@ -17,17 +17,17 @@ from turnfold.recall.packing import LEAST_PART_TOKENS, MAX_TURNS, Candidate, par
 from turnfold.recall.postings import FREQUENCIES, Postings
 from turnfold.recall.query import Query
 from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS
-from turnfold.recall.relevance import LEAST_PART_WORTH, LEAST_WORTH, relevance
+from turnfold.recall.relevance import LEAST_WORTH, least_worth, relevance
 from turnfold.recall.shortlist import K1, rarity, top
 from turnfold.recall.weights import prior_tables, weights_for
 
 MAX_WORDS = 32  # the rarest of a query
 _SEEDS = 100  # the best matches, which lift the turns around them
-# The very best matches are worth this much whatever they are: one may be the tool result with the answer.
-_SURE, _SURE_MATCH, _SURE_WORTH = 3, 0.75, 0.25
+# Turns that hold this share of the query share this worth, whatever they are: one may be a tool's result.
+_SURE_MATCH, _SURE_WORTH = 0.6, 0.15
 _CHECKED = 10  # of the best matches, for whether any holds enough of the query
 _MOST_RIVALS = 50  # however many turns are as good as the best, it is worth one in this many
-_THRIFT = 0.8  # at 1, turns would go strictly by worth for each token, and a long answer would come too late
+_THRIFT = 0.9  # at 1, turns would go strictly by worth for each token, and a long answer would come too late
 _B = 0.5  # BM25: how much a turn's length discounts its matches
 _NAME_WEIGHT = 0.1  # a name mostly stands in the other speaker's turns, so it says little as a word
 _BRIEF = size_byte(48)
@@ -78,6 +78,11 @@ class Ranking:
         for place, score in matches.items():
             own[place] = int(score * scale)
 
+        # Not BM25, by which a code would mean less for standing in a long result.
+        self.held = {place: self._held(place) for place in self.seeds[:_CHECKED]}
+        unseen = Postings(0, ())
+        self.whole = sum(rarity(postings.get(term, unseen).turns, total) for term in query.words)
+
         self.days = outline.day_spans()
         self.closeness = [
             max(period.closeness(day_date(outline.days[start])) for period in query.periods)
@@ -92,10 +97,9 @@ class Ranking:
         for place, share in self._shares(weights or weights_for(by_meaning=bool(self.similarity))).items():
             size, worth = outline.sizes[place], share * sureness
             is_part = size > self._largest
-            if not size or worth < (LEAST_PART_WORTH if is_part else LEAST_WORTH):
-                continue
-            if not is_part or self._part_tokens >= LEAST_PART_TOKENS:
-                tokens = self._part_tokens if is_part else TOKENS[size] - 1
+            tokens = self._part_tokens if is_part else TOKENS[size] - 1
+            is_quotable = size and (tokens >= LEAST_PART_TOKENS or not is_part)
+            if is_quotable and worth >= least_worth(tokens, is_part=is_part):
                 found.append(Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part))
         found.sort(key=lambda each: (each.worth / each.tokens**_THRIFT, each.seq), reverse=True)
         return found[: 2 * MAX_TURNS]
@@ -103,14 +107,12 @@ class Ranking:
     def relevance(self) -> float:
         if self.speakers or any(self.closeness):
             return 1
-        unseen = Postings(0, ())
-        whole = sum(rarity(self.postings.get(term, unseen).turns, self.total) for term in self.query.words)
-        # Not BM25, by which a code would mean less for standing in a long result.
-        held = max((self._held(place) for place in self.seeds[:_CHECKED]), default=0)
+        held = max(self.held.values(), default=0)
         return relevance(
             self.query,
+            self.postings,
             strength=held / rarity(1, self.total),
-            coverage=held and held / whole,
+            coverage=held and held / self.whole,
             meaning=self.similarity.sureness if self.similarity else 0,
         )
 
@@ -154,7 +156,7 @@ class Ranking:
         }
         total = min(sum(odds.values()), _MOST_RIVALS)
         shares = {place: each / total for place, each in odds.items()}
-        sure = [place for place in self.seeds[:_SURE] if self.own[place] >= 255 * _SURE_MATCH]
+        sure = [place for place, held in self.held.items() if held >= _SURE_MATCH * self.whole]
         for place in sure:
             shares[place] = max(shares.get(place, 0), _SURE_WORTH / len(sure))
         return shares
@@ -201,7 +203,8 @@ class Ranking:
         for place in reversed(self.seeds):
             passage[place : place + 15] = own[place : place + 1] * 15
         yield "passage", passage[6 : size + 6], 1
-        yield "day", self._day_coverage(), 1
+        yield "day", self._best_of_day(own), 1
+        yield "day_coverage", self._day_coverage(), 1
 
     def _meaning_signals(self, similarity: Similarity) -> Iterator[Signal]:
         alike = similarity.relative()
@@ -211,7 +214,7 @@ class Ranking:
             )
         yield "meaning", alike, 1
         yield "meaning_next", alike[1:] + b"\0", 1
-        yield "meaning_day", b"".join([bytes([max(alike[at:end])]) * (end - at) for at, end in self.days]), 1
+        yield "meaning_day", self._best_of_day(alike), 1
 
     def _coverage(self) -> tuple[Column, float]:
         """Adds each word's weight to the turns that hold it, the one before and the two after."""
@@ -223,6 +226,10 @@ class Ranking:
             for place in {place + step for step in range(4) for place in places}:
                 column[place] += share
         return column[1 : size + 1], min(whole / self.best, 8)
+
+    def _best_of_day(self, column: Column) -> bytes:
+        days = ((column[at:end].replace(b"\0", b""), end - at) for at, end in self.days)
+        return b"".join([bytes([max(values, default=0)]) * turns for values, turns in days])
 
     def _day_coverage(self) -> Column:
         """Each day's words of the query, with their rarity among the days."""

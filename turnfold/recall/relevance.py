@@ -1,18 +1,38 @@
 """Whether a query needs the past at all, and how much a turn must be worth to come back."""
 
+from collections.abc import Collection
+
 from turnfold.recall.query import Query
 
-LEAST_WORTH = 0.001
-LEAST_PART_WORTH = 0.01
+LEAST_WORTH = 0.0003
+_LEAST_PER_TOKEN = 0.000005
+_LEAST_FOR_A_PART = 0.01
 
 # A match's strength and coverage, added. One word in common by chance gives about the first.
-_CHANCE, _CLEAR = 0.8, 2.0
-_DOUBTFUL = 0.06  # lets only the best few turns through
+_CHANCE, _CLEAR = 0.8, 2.2
+_STEEPNESS = 5
+_IMPERSONAL = 0.3  # for a query that speaks of neither the user nor the past
+_DOUBTFUL = 0.02  # lets only the best few turns through
+# A long message brings its own context, and some earlier turn always resembles it.
+_LONG_WORDS, _LONGEST_WORDS = 18, 64
 
 
-def relevance(query: Query, *, strength: float, coverage: float, meaning: float) -> float:
-    """From 0 to 1. A `strength` of 1 is a word that only one turn has; `coverage` is a share of the query."""
-    words = max(0, min(1, (strength + coverage - _CHANCE) / (_CLEAR - _CHANCE)))
-    if not (words or meaning or (strength and query.may_point_back)):
+def relevance(
+    query: Query, known: Collection[int], *, strength: float, coverage: float, meaning: float
+) -> float:
+    """From 0 to 1. `known` are the query's terms that the conversation has.
+
+    A `strength` of 1 is a word that only one turn has; `coverage` is a share of the query.
+    """
+    if strength + coverage <= _CHANCE and not (meaning or (strength and query.may_point_back)):
         return 0
-    return max(words**2, meaning**2, _DOUBTFUL)
+    words = max(0, (strength + coverage - _CHANCE) / (_CLEAR - _CHANCE))
+    sureness = min(1, max(words, meaning)) ** _STEEPNESS * (1 if query.may_point_back else _IMPERSONAL)
+    # A Chinese word is about three terms.
+    length = sum(1 if len(query.words.get(term, "")) > 2 else 1 / 3 for term in known)
+    brevity = _LONG_WORDS / max(_LONG_WORDS, min(length, _LONGEST_WORDS))
+    return min(max(sureness, _DOUBTFUL), brevity**_STEEPNESS)
+
+
+def least_worth(tokens: float, *, is_part: bool) -> float:
+    return _LEAST_FOR_A_PART if is_part else max(LEAST_WORTH, tokens * _LEAST_PER_TOKEN)

@@ -9,32 +9,33 @@ from turnfold.recall.outline import TOKENS, Trait
 
 # Fitted by benchmarks/recall_weights.py: by words alone, and with an encoder.
 WEIGHTS = {
-    "match": (1.7, 1.0),  # BM25, relative to the best turn's
-    "strength": (1.6, 1.2),  # BM25 itself, so that a rare word outweighs every prior
-    "reply": (1.2, 1.0),  # the turn before matches, and asks a question
-    "follow_up": (0.4, 0.1),  # the turn two before matches, most often the same speaker's
-    "lead_in": (0.2, -0.4),  # the turn after matches
-    "coverage": (1.1, 1.3),  # how much of the query this turn and its neighbours hold together
-    "passage": (1.1, 0.8),  # the best match within a few turns
-    "day": (1.6, 1.4),  # how much of the query that day holds
-    "meaning": (0.0, 2.5),  # its vector is like the query's
-    "meaning_next": (0.0, 0.4),  # the next turn's is
-    "meaning_day": (0.0, 1.0),  # the most alike of that day
-    "opening": (0.7, 0.6),  # the turn is among the day's first, where people tell their news
-    "statement": (1.8, 1.7),  # the user briefly tells an assistant about themselves, and asks nothing
-    "speaker": (2.4, 2.6),  # the query names who spoke
-    "date": (3.4, 3.2),  # the query names the date
-    "when": (1.5, 1.4),  # the query asks when, and the turn tells a time
-    "size": (-0.3, -0.1),
-    "long": (-0.4, -0.3),
-    "machine": (-2.4, -2.4),
-    "asks": (-0.3, -0.4),
-    "self": (0.5, 0.5),
-    "other": (-0.4, -0.3),
+    "match": (1.5, 0.8),  # BM25, relative to the best turn's
+    "strength": (1.5, 1.2),  # BM25 itself, so that a rare word outweighs every prior
+    "reply": (1.4, 1.1),  # the turn before matches, and asks a question
+    "follow_up": (0.5, 0.2),  # the turn two before matches, most often the same speaker's
+    "lead_in": (0.3, -0.5),  # the turn after matches
+    "coverage": (1.2, 1.4),  # how much of the query this turn and its neighbours hold together
+    "passage": (1.3, 0.9),  # the best match within a few turns
+    "day": (0.4, 0.2),  # the best match that day
+    "day_coverage": (1.5, 1.1),  # how much of the query that day holds
+    "meaning": (0.0, 2.9),  # its vector is like the query's
+    "meaning_next": (0.0, 0.3),  # the next turn's is
+    "meaning_day": (0.0, 1.2),  # the most alike of that day
+    "opening": (0.6, 0.7),  # the turn is among the day's first, where people tell their news
+    "statement": (1.8, 2.1),  # the user briefly tells an assistant about themselves, and asks nothing
+    "speaker": (2.4, 2.7),  # the query names who spoke
+    "date": (3.7, 3.5),  # the query names the date
+    "when": (1.6, 1.7),  # the query asks when, and the turn tells a time
+    "size": (0.1, -0.2),
+    "long": (-0.6, -0.2),
+    "machine": (-2.2, -2.5),
+    "asks": (-0.4, -0.4),
+    "self": (0.4, 0.5),
+    "other": (-0.3, -0.3),
     "timed": (0.2, 0.2),
-    "specific": (0.4, 0.4),
-    "rule": (0.4, 0.2),
-    "reports": (0.2, 0.3),
+    "specific": (0.5, 0.3),
+    "rule": (0.3, 0.2),
+    "reports": (0.3, 0.2),
 }
 
 # A prior depends on one byte of the outline. Each is its name, and its value for each of the 256 bytes.
