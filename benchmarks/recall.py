@@ -1,4 +1,4 @@
-"""Reads with a query, by words and by meaning, against one without and a bare SELECT: python -m benchmarks.recall"""
+"""Reads with a query, by words and by meaning: python -m benchmarks.recall"""
 
 import json
 import random
@@ -87,7 +87,7 @@ def _fold(tf: Turnfold, connection: psycopg.Connection[Any]) -> None:
 
 
 def _encode(database: Database) -> float:
-    """Returns the seconds for one turn. The long conversation gets random vectors, which take as long to read."""
+    """Returns the seconds a turn. The long conversation gets random vectors, which read no faster."""
     encoder, rng = load("local", download=True), random.Random(0)
     encode = partial(vectors.encode_turns, encoder=encoder, seconds=3600)
     seconds = _seconds(partial(database.run, encode("short", _lease(database, "short"))))

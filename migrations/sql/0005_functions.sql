@@ -125,32 +125,6 @@ BEGIN
     RETURN FOUND;
 END $$;
 
-CREATE OR REPLACE FUNCTION turnfold.nearest_pages(
-    conversation text, own_encoder text, signs bit varying, mask bit varying, oldest integer, most integer
-) RETURNS integer[]
-LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
-SET max_parallel_workers_per_gather = 0 SET jit = off AS $$
-DECLARE
-    bits constant integer := length(signs);
-    page_signs constant bit varying := repeat(signs::text, 64);
-    page_mask constant bit varying := repeat(mask::text, 64);
-BEGIN
-    RETURN ARRAY(
-        SELECT p.page FROM (
-            SELECT o.page, o.records, length(o.vectors) / bits AS turns, CASE
-                WHEN length(o.vectors) = 64 * bits THEN (o.vectors # page_signs) & page_mask
-                ELSE (substring(o.vectors || page_signs, 1, 64 * bits) # page_signs) & page_mask END AS differences
-            FROM turnfold.index_outlines o
-            WHERE o.conversation_id = conversation AND o.page >= oldest AND o.encoder = own_encoder OFFSET 0
-        ) p ORDER BY (
-            -- A record's second byte has the trait of a machine's turn.
-            SELECT min(bit_count(substring(p.differences, place * bits + 1, bits)))
-            FROM (SELECT generate_series(0, least(p.turns, length(p.records) / 6) - 1) AS place) places
-            WHERE get_byte(p.records, 6 * place + 1) & 1 = 0
-        ), p.page DESC LIMIT most
-    );
-END $$;
-
 CREATE OR REPLACE FUNCTION turnfold.read_vectors(conversation text, own_encoder text, wanted integer[])
 RETURNS TABLE (page integer, vectors bytea)
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$

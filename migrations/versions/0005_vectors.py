@@ -15,7 +15,7 @@ def upgrade() -> None:
 
 def downgrade() -> None:
     restore_functions("0003_functions.sql", "reindex", "index_replace", "unindex_after")
-    for name in ("next_to_encode", "write_vectors", "nearest_pages", "read_vectors"):
+    for name in ("next_to_encode", "write_vectors", "read_vectors"):
         op.execute(f"DROP FUNCTION turnfold.{name}")
     op.execute(
         "ALTER TABLE turnfold.index_outlines DROP encoder, DROP vector_bits, DROP vectors, "

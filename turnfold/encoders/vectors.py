@@ -19,9 +19,6 @@ class QueryVector:
     def __init__(self, values: Any) -> None:
         self._values = np.pad(values / (np.linalg.norm(values) or 1), (0, -len(values) % 8))
         self.signs = np.packbits(self._values > 0).tobytes()
-        # Comparing only its larger half is closer to the cosine than comparing all signs is.
-        sizes = np.abs(self._values)
-        self.mask = np.packbits((sizes >= np.median(sizes)) & (sizes > 0)).tobytes()
 
     def compare(self, pages: Sequence[tuple[int, bytes]], places: int) -> Similarity:
         """Each page is its first place and its vectors. The query keeps its precision, which helps much."""

@@ -40,17 +40,17 @@ def top(scores: Mapping[int, float], limit: int) -> list[int]:
     return sorted(sorted(found, reverse=True), key=scores.__getitem__, reverse=True)[:limit]
 
 
-def best_pages(query: Query, postings: Mapping[int, Postings], total: int) -> list[int]:
+def best_pages(query: Query, postings: Mapping[int, Postings], total: int, most: int) -> list[int]:
     """The pages worth ranking in a conversation too long to rank whole."""
     scores = rough_scores(query.words, postings, total)
     pages: set[int] = set()
     marks = [postings[term].found for period in query.periods if (term := key(period.term)) in postings]
     if dated := {((posting >> 2) - 1) // PAGE_TURNS for found in marks for posting in found}:
         on_date = {seq: score for seq, score in scores.items() if (seq - 1) // PAGE_TURNS in dated}
-        best = [(seq - 1) // PAGE_TURNS for seq in top(on_date, MAX_PAGES)]
-        pages.update(list(dict.fromkeys([*best, *sorted(dated, reverse=True)]))[: MAX_PAGES // 2])
-    for seq in top(scores, 4 * MAX_PAGES):
-        if len(pages) >= MAX_PAGES - 1:
+        best = [(seq - 1) // PAGE_TURNS for seq in top(on_date, most)]
+        pages.update(list(dict.fromkeys([*best, *sorted(dated, reverse=True)]))[: most // 2])
+    for seq in top(scores, 4 * most):
+        if len(pages) >= most - 1:
             break
         # A match at the edge of a page has its neighbours on the next.
         pages.update((max(seq - 2, 0) // PAGE_TURNS, min(seq + 1, total - 1) // PAGE_TURNS))

@@ -56,7 +56,7 @@ def rank(
     indexed, postings, records = yield from _lookup(conversation_id, query.keys, WHOLE_TURNS)
     pages: Sequence[int] = range(-(-indexed // PAGE_TURNS))
     if indexed > WHOLE_TURNS:
-        pages = best_pages(query, postings, indexed)
+        pages = best_pages(query, postings, indexed, MAX_PAGES - _NEAREST_PAGES if probe else MAX_PAGES)
         if probe:
             nearest = yield from vectors.nearest_pages(conversation_id, probe, indexed, _NEAREST_PAGES)
             pages = sorted({*pages, *nearest})
@@ -118,7 +118,7 @@ def search(conversation_id: str, query: Query, limit: int, probe: Probe | None =
 def _alike(conversation_id: str, probe: Probe, indexed: int) -> Program[list[int]]:
     pages: Sequence[int] = range(-(-indexed // PAGE_TURNS))
     if indexed > WHOLE_TURNS:
-        pages = sorted((yield from vectors.nearest_pages(conversation_id, probe, indexed, MAX_PAGES)))
+        pages = yield from vectors.nearest_pages(conversation_id, probe, indexed, MAX_PAGES)
     compared = yield from vectors.compare(conversation_id, probe, pages, len(pages) * PAGE_TURNS)
     places = compared.similarity.alike(_NEARLY_BEST) if compared.similarity else []
     return [pages[place // PAGE_TURNS] * PAGE_TURNS + place % PAGE_TURNS + 1 for place in places]

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 from uuid import UUID
 
 from turnfold.recall.meaning import Similarity, turn_text
-from turnfold.recall.outline import PAGE_TURNS
+from turnfold.recall.outline import PAGE_TURNS, RECORD, Trait
 from turnfold.storage.index import array, next_turns
 from turnfold.storage.statement import Program, Statement, Work
 
@@ -23,7 +23,6 @@ _STAY_DUE = """
 UPDATE turnfold.conversations SET reindex_from = turnfold.indexed_through(id) + 1
 WHERE id = %s AND lease = %s AND reindex_from IS NULL
 """
-_NEAREST = "SELECT turnfold.nearest_pages(%s, %s, %s::bit varying, %s::bit varying, %s, %s)"
 _READ = "SELECT * FROM turnfold.read_vectors(%s, %s, %s)"
 
 
@@ -60,17 +59,29 @@ def encode_turns(conversation_id: str, lease: UUID, encoder: "Vectorizer", secon
 
 
 def nearest_pages(conversation_id: str, probe: Probe, indexed: int, most: int) -> Program[list[int]]:
-    oldest = max(0, indexed - SCANNED_TURNS) // PAGE_TURNS
-    params = (
-        conversation_id,
-        probe.encoder,
-        _bits(probe.vector.signs),
-        _bits(probe.vector.mask),
-        oldest,
-        most,
+    """The last page, and the full ones in which a person's turn shares the most signs with the query."""
+    oldest, signs = max(0, indexed - SCANNED_TURNS) // PAGE_TURNS, probe.vector.signs
+    params = (_bits(signs), conversation_id, oldest, probe.encoder, most)
+    rows = yield Statement(_nearest(8 * len(signs)), params, hot=True)
+    return sorted({(indexed - 1) // PAGE_TURNS, *(page for (page,) in rows)})
+
+
+@cache
+def _nearest(bits: int) -> str:
+    # Written out for each place: with a loop in SQL, 100,000 turns take 27 ms instead of 13.
+    distances = ", ".join(
+        f"CASE WHEN get_byte(records, {place * RECORD.size + 1}) & {Trait.MACHINE.value} = 0 "
+        f"THEN bit_count(substring(vectors, {place * bits + 1}, {bits}) # signs) END"
+        for place in range(PAGE_TURNS)
     )
-    [(pages,)] = yield Statement(_NEAREST, params, hot=True)
-    return list(pages)
+    return f"""
+    SELECT page FROM (
+        SELECT page, records, vectors || '' AS vectors, (SELECT %s::bit varying) AS signs
+        FROM turnfold.index_outlines WHERE conversation_id = %s AND page >= %s AND encoder = %s
+            AND length(vectors) = {PAGE_TURNS * bits} AND length(records) = {PAGE_TURNS * RECORD.size}
+        OFFSET 0  -- so that a large value is fetched once, not for each place
+    ) pages ORDER BY least({distances}), page DESC LIMIT %s
+    """
 
 
 def compare(conversation_id: str, probe: Probe, pages: Sequence[int], turns: int) -> Program[Compared]:
