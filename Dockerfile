@@ -2,7 +2,8 @@ FROM python:3.11-slim AS build
 RUN python -m venv /opt/turnfold
 WORKDIR /source
 COPY . .
-RUN /opt/turnfold/bin/pip install --no-cache-dir --constraint constraints.txt ".[flower]"
+ARG EXTRAS=flower
+RUN /opt/turnfold/bin/pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home turnfold

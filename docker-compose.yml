@@ -6,7 +6,10 @@ x-connections: &connections
   TURNFOLD_REDIS_URL: redis://:${REDIS_PASSWORD:-turnfold}@redis:6379/0
 
 x-turnfold: &turnfold
-  build: .
+  build:
+    context: .
+    args:
+      EXTRAS: flower${TURNFOLD_ENCODER:+,semantic}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

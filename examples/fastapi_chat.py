@@ -70,7 +70,7 @@ async def history(
 
 
 async def answer(chat: str, seq: int, question: str, last_seq: int) -> StreamingResponse:
-    context = await tf.context(chat, max_tokens=BUDGET, query=question)
+    context = await tf.context(chat, max_tokens=BUDGET, query=question, recall_tokens=1000)
     # The model must not see the reply that it is to replace. The summary and recalled turns have no number.
     prompt = [m for m, n in zip(context.messages, context.report.seqs, strict=True) if n is None or n <= seq]
 

@@ -1,6 +1,7 @@
 """A turn is dated by its speaker's clock."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -74,7 +75,9 @@ def test_a_fold_and_recall_date_a_turn_by_its_offset_and_not_by_the_workers_zone
     assert f"{day}:\n#1 " in tf.context("c").summary
     recalled = tf.context("c", query="Which flight?")
     assert 1 in recalled.report.recalled
-    assert f"\n{day} {at:%a}\n1 user: My flight" in "".join(m["content"] for m in recalled.messages)
+    assert re.search(
+        f"\n{day} {at:%a}, .* ago\n1 user: My flight", "".join(m["content"] for m in recalled.messages)
+    )
     assert [found.faults for found in verify(tf.settings, [Batch("", None)])] == [[]]
 
 

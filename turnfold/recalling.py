@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from turnfold.assembly.assemble import Draft
-from turnfold.assembly.division import Division, exchange_start
+from turnfold.assembly.division import Division
 from turnfold.encoders.configured import ClientEncoder
 from turnfold.errors import EncoderUnavailable
 from turnfold.formats import FORMATS
@@ -51,16 +51,17 @@ def recall(
 ) -> Program[Matching]:
     """Fits the draft to its budget, with the earlier turns that bear on `text`."""
     today = _day_asked(draft.view, text)
-    query, most = parse(text, today, is_message=True), draft.most_recall_tokens(cap)
+    query = parse(text, today, is_message=True)
     is_whole = not (draft.stored.start_after or draft.stored.changes or draft.is_over_budget)
-    if is_whole or most <= FRAME_TOKENS or not query.keys:
+    recent, most = ([], 0) if is_whole or not query.keys else draft.at_stake(cap)
+    if most <= FRAME_TOKENS:
         yield from fit(None)
         return Matching()
 
     is_tight = draft.may_give_way and draft.recall_room(cap) < min(most, _ROOMY)
     probe, problem = yield from _probe(encoder, query)
     room = most if is_tight else draft.recall_room(cap)
-    ranked = yield from finding.rank(id, query, room, probe, _recent(draft.view) if is_tight else ())
+    ranked = yield from finding.rank(id, query, room, probe, recent if is_tight else ())
     yield from fit(draft.divide(ranked.candidates, most) if is_tight else None)
 
     room, present = draft.recall_room(cap), draft.whole_seqs
@@ -97,12 +98,6 @@ def _encode(encoder: ClientEncoder, query: Query) -> Probe | str:
 def _quoting(draft: Draft, today: int) -> Quoting:
     summary = draft.view.summary
     return Quoting(today, draft.count, FORMATS[summary.format], summary.notes.withdrawals)
-
-
-def _recent(view: View) -> list[Turn]:
-    """Those that may give way. The question itself must not be among them: it would match best."""
-    start = exchange_start(view)
-    return [turn for turn in view.turns if not turn.pinned and turn.seq < start]
 
 
 def _day_asked(view: View, text: str) -> date:

@@ -67,7 +67,7 @@ def test_a_fact_that_is_marked_as_replaced_is_not_kept():
 
 
 def test_a_turn_number_does_not_pass_for_a_planted_value():
-    recalled = frame([(1, quote(615, {"role": "user", "content": "Hi."}, "Hi."))])
+    recalled = frame([(1, quote(615, {"role": "user", "content": "Hi."}, "Hi."))], 9)
     assert not prompt(line_of(Fact("Hi.", 615, "user")), recalled).keeps(["615"])
     assert prompt("615 dollars: that is what I owe.").keeps(["615"])
 

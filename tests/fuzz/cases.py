@@ -34,6 +34,7 @@ from turnfold.messages.text import passages
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
+from turnfold.recall.passages import passage
 from turnfold.recall.postings import encode
 from turnfold.recall.query import parse
 from turnfold.settings import Settings
@@ -158,6 +159,7 @@ def _read_text(text):
     without_withdrawn(1, text, [Withdrawal(1, ("budget",))])
     encode(turns)
     best_matches(parse(text), turns, {}, 0)
+    passage(text, parse(text, is_message=True), 400)
     read_piece(turns, 0, 500)
     with suppress(ModelError):
         read_reply(text, "@123456", text)

@@ -101,6 +101,7 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
         old("tf.append(*args, key='k'), tf.wait(args[0])", id, messages)
     old("tf.append('cleared', args[0], policy='clear'), tf.wait('cleared')", written["chat"])
     ids = [*written, "cleared"]
+    without_query = {id: old("read(args[0])", id) for id in ids}
     before = {id: old("read(args[0], query='locker')", id) for id in ids}
     tables = ("turns", "summaries", "facts")
     stored = [
@@ -119,8 +120,10 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
         now = sql(f"SELECT t::text FROM turnfold.{table} t WHERE conversation_id <> 'busy' ORDER BY 1")
         assert [text.rstrip(",)") for (text,) in now] == [text.rstrip(",)") for (text,) in rows]
     for id in ids:
-        context = tf.context(id, query="locker")
-        assert [context.messages, context.summarized_through, list(context.report.recalled)] == before[id]
+        context = tf.context(id)
+        assert [context.messages, context.summarized_through, []] == without_query[id]
+        holding = {seq for seq in before[id][2] if "locker" in str(tf.history(id)[seq - 1].message)}
+        assert holding <= set(tf.context(id, query="locker").report.recalled)
         assert old("read(args[0], query='locker')", id) == before[id]
         assert db.context(id)["messages"] == tf.context(id).messages
         assert [turn.message for turn in tf.history(id)] == written.get(id, written["chat"])

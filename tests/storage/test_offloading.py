@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.chats import chat, user, words
 from turnfold import AsyncTurnfold, InvalidMessage, LimitExceeded, operations
-from turnfold.storage import index, turns
+from turnfold.storage import finding, turns
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def on_the_loop(monkeypatch):
 
         return call
 
-    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (index, "best_matches")):
+    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (finding, "best_matches")):
         monkeypatch.setattr(module, name, watched(getattr(module, name)))
     return seen
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from turnfold.assembly import strict, thinking
-from turnfold.assembly.division import Division, divide, room_to_divide, what_gave_way
+from turnfold.assembly.division import Division, at_stake, divide, what_gave_way
 from turnfold.assembly.requests import Request
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.errors import BudgetExceeded
@@ -91,12 +91,12 @@ class Draft:
         room = room // 2 if self._kept and not (self.recalled_before and self.recalled_before.seqs) else room
         return room if cap is None else min(room, cap)
 
-    def most_recall_tokens(self, cap: int | None) -> int:
-        """If all gave way that may."""
+    def at_stake(self, cap: int | None) -> tuple[list[Turn], int]:
+        """The turns that may give way, and the room that recall would have if all did."""
         if self.budget is None or not self.may_give_way:
-            return self.recall_room(cap)
-        room = room_to_divide(self._pinned_view, self.policy, self.budget - self._overhead)
-        return room if cap is None else min(room, cap)
+            return [], self.recall_room(cap)
+        groups, room = at_stake(self._pinned_view, self.policy, self.budget - self._overhead)
+        return [turn for members in groups for turn in members], room if cap is None else min(room, cap)
 
     def divide(self, candidates: Sequence[Candidate], cap: int) -> Division | None:
         assert self.budget is not None

@@ -6,6 +6,7 @@ the estimates here. The most worth for each token gets room first.
 
 import heapq
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from turnfold.context import GaveWay
@@ -42,7 +43,7 @@ class _Bid(NamedTuple):
     candidate: Candidate | None = None
 
 
-def exchange_start(view: View) -> int:
+def _exchange_start(view: View) -> int:
     """The newest user turn's number; or while it has no reply, that of the last reply or its prompt."""
     earlier = [turn for turn in view.turns if turn.seq < view.newest_user]
     roles = [role_of(turn.message) for turn in view.turns[len(earlier) :]]
@@ -53,10 +54,6 @@ def exchange_start(view: View) -> int:
         return earlier[-1].seq if earlier and not earlier[-1].pinned else view.newest_user or view.last_seq
     at = replies[-1]
     return earlier[at - (at > 0 and role_of(earlier[at - 1].message) == "user")].seq
-
-
-def room_to_divide(view: View, policy: Policy, budget: int) -> int:
-    return _at_stake(view, policy, budget)[1]
 
 
 def what_gave_way(before: View, after: View, count: Counter) -> GaveWay:
@@ -73,7 +70,7 @@ def divide(
     view: View, policy: Policy, budget: int, cap: int, candidates: Sequence[Candidate], count: Counter
 ) -> Division | None:
     """None if recall should have only what the context leaves. It never gets more than `cap`."""
-    groups, room = _at_stake(view, policy, budget)
+    groups, room = at_stake(view, policy, budget)
     staying = {turn.seq for turn in view.turns}.difference(view.summary.changes)
     staying -= {turn.seq for members in groups for turn in members}
     # Each of many equal matches is worth recalling, but together they are not worth more than one answer.
@@ -84,7 +81,9 @@ def divide(
 
     standing = [*_summary_bids(view, policy, count), *_group_bids(groups, wanted)]
     auction = _Auction(room, cap, keep_from=groups[-1][-1].seq + 1 if groups else 0)
-    recalls = (_Bid(each.worth / each.tokens, "recall", candidate=each) for each in wanted)
+    # They keep their order, so each bids as much as any after it.
+    highest = list(accumulate((each.worth / each.tokens for each in reversed(wanted)), max))[::-1]
+    recalls = (_Bid(worth, "recall", candidate=each) for worth, each in zip(highest, wanted, strict=True))
     for bid in heapq.merge(sorted(standing, key=_order), recalls, key=_order):
         auction.take(bid)
     if not auction.packing.chosen:
@@ -133,11 +132,11 @@ class _Auction:
         return _tokens(members)
 
 
-def _at_stake(view: View, policy: Policy, budget: int) -> tuple[list[Group], int]:
+def at_stake(view: View, policy: Policy, budget: int) -> tuple[list[Group], int]:
     """The groups that may give way, and the room that the others leave."""
     groups, current, fixed = Fit(policy, budget).parts(view)
     room = budget - sum(turn.tokens for turn in (*fixed, *current))
-    start = exchange_start(view)
+    start = _exchange_start(view)
     exchange = [members for members in groups if members[-1].seq >= start]
     if (tokens := sum(map(_tokens, exchange))) > room:
         return groups, room

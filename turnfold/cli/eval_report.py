@@ -39,7 +39,8 @@ def print_results(out: Console, results: Results) -> None:
         f"Conversations: {len(results['conversations']):,}, with {total('turns'):,} turns and "
         f"{total('tokens'):,} tokens. Folds: {total('folds'):,}."
     )
-    out.print(inert(f"Summarizer: {results['model']}. Policy: {results['policy']['name']}."))
+    encoder = f" Encoder: {results['encoder']}." if results["encoder"] else ""
+    out.print(inert(f"Summarizer: {results['model']}. Policy: {results['policy']['name']}.{encoder}"))
     if total("model_calls"):
         out.print(
             f"Model calls for folds: {total('model_calls'):,}, with {total('prompt_tokens'):,} prompt and "

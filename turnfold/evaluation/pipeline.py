@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnfold.client import Turnfold
+from turnfold.encoders.configured import load
 from turnfold.errors import InvalidSettings
 from turnfold.migrations import migrate
+from turnfold.plugins import load_plugins
 from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.stack import Postgres, Redis, Worker, free_port, scratch_folder
@@ -30,6 +32,10 @@ class Pipeline:
 @contextmanager
 def pipeline(settings: Settings, policy: Policy, database_url: str | None = None) -> Iterator[Pipeline]:
     """Only `database_url` can name a database that is not embedded: the settings' URLs are never used."""
+    if settings.encoder:
+        # The client and the worker would go on without it, and the figures would be for words.
+        load_plugins(settings.plugins)
+        load(settings.encoder, download=True)
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder())
         url = database_url or stack.enter_context(Postgres(folder / "postgres", durable=False)).url

@@ -20,6 +20,7 @@ def results(plan: Plan, outcomes: Sequence[Outcome], notes: Sequence[str]) -> Re
     return {
         "format": 1,
         "model": plan.settings.model_name,
+        "encoder": plan.settings.encoder,
         "answer_model": plan.answerer.model.name if plan.answerer else None,
         "policy": plan.policy.to_dict(),
         "budgets": list(plan.budgets),

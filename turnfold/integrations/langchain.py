@@ -48,9 +48,9 @@ def thread_id(config: RunnableConfig) -> str:
 class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
     """Stores the thread's messages, and sends the model the summary and the recent ones. List it first.
 
-    `recall` brings back folded turns that match the newest user message. `mirror` says whether stored turns
-    follow edits and forks of the graph's messages; by default they do if the agent has a checkpointer.
-    `conversation_id` names a run's conversation, or returns None to leave the run alone.
+    `recall` brings back turns that bear on the newest user message, in `recall_tokens` at most. `mirror` says
+    whether stored turns follow edits and forks of the graph's messages; by default they do if the agent
+    has a checkpointer. `conversation_id` names a run's conversation, or returns None to leave it alone.
     """
 
     def __init__(
@@ -59,6 +59,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         *,
         max_tokens: int | None = None,
         recall: bool = False,
+        recall_tokens: int | None = None,
         policy: str | None = None,
         mirror: bool | None = None,
         conversation_id: Callable[[RunnableConfig], str | None] = thread_id,
@@ -68,6 +69,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         self._client = check_client(client)
         self._max_tokens = None if max_tokens is None else check_number(max_tokens, "max_tokens")
         self._recall = recall
+        self._recall_tokens = None if recall_tokens is None else check_number(recall_tokens, "recall_tokens")
         self._policy = policy
         self._mirror = mirror
         self._conversation_id = conversation_id
@@ -134,7 +136,9 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             asked = next((m.text for m in reversed(request.messages) if isinstance(m, HumanMessage)), "")
             query = asked[: self._client.settings.max_query_length]
         end = yield from self._store(thread, request.messages)
-        context = yield from self._client.operations.context(thread.id, self._max_tokens, query)
+        context = yield from self._client.operations.context(
+            thread.id, self._max_tokens, query, self._recall_tokens
+        )
         pairs = [
             (seq, stored)
             for seq, stored in zip(context.report.seqs, context.messages, strict=True)

@@ -28,7 +28,8 @@ _INTERNAL = ("_agents_tool_description", "_agents_tool_title", "created_by")
 class TurnfoldSession(SessionABC):
     """Gives the runner the summary and the recent items. It holds no state, so make one for each run.
 
-    `max_tokens` is the history's budget. `query`, usually the run's input, turns recall on.
+    `max_tokens` is the history's budget. `query`, usually the run's input, turns recall on, and
+    `recall_tokens` caps it.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class TurnfoldSession(SessionABC):
         *,
         max_tokens: int | None = None,
         query: str | None = None,
+        recall_tokens: int | None = None,
         policy: str | Policy | None = None,
     ) -> None:
         self._client = check_client(client)
@@ -46,6 +48,7 @@ class TurnfoldSession(SessionABC):
         self.session_id = check_id(session_id, settings)
         self._max_tokens = None if max_tokens is None else check_number(max_tokens, "max_tokens")
         self._query = None if query is None else check_query(query, settings)
+        self._recall_tokens = None if recall_tokens is None else check_number(recall_tokens, "recall_tokens")
         self._policy = policy
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -99,7 +102,9 @@ class TurnfoldSession(SessionABC):
         return FunctionTool(tools.TOOL_NAME, definition["description"], definition["parameters"], invoke)
 
     async def _context(self) -> Context:
-        program = self._operations.context(self.session_id, self._max_tokens, self._query)
+        program = self._operations.context(
+            self.session_id, self._max_tokens, self._query, self._recall_tokens
+        )
         return await run_async(self._client, program)
 
     def _gist(self, item: object) -> tuple[object, ...]:

@@ -38,7 +38,7 @@ class Period(NamedTuple):
         except ValueError:
             return 0
         if self.day:
-            return 1 if -1 <= late <= 3 else 0.3 if -7 <= late <= 14 else 0
+            return 1 if 0 <= late <= 3 else 0.8 if late == -1 else 0.3 if -7 <= late <= 14 else 0
         return 0.9 if 0 <= late <= 31 else 0.3 if 0 <= late <= 45 else 0
 
     @property

@@ -18,6 +18,9 @@ _ASSISTANT = re.compile(
     r"\b(?:did you|you (?:had |have )?(?:said|told|gave|wrote|made|found|showed|sent|[a-z]{3,}ed))\b"
     r"|\byour (?:earlier|previous|last|answer|advice|suggestion|recommendation)|你(?:之前|曾经?|给我|说|推荐)"
 )
+_PAST = re.compile(
+    r"\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\bremind me\b|\byou (?:remember|recall)\b|\bago\b|还记得|上次"
+)
 _OURSELVES = re.compile(r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember)\b|[^\x00-\x7f’]")
 
 
@@ -42,9 +45,13 @@ class Query:
         return bool(_ASSISTANT.search(self.text))
 
     @property
+    def asks_about_the_past(self) -> bool:
+        return bool(_PAST.search(self.text)) or self.asks_assistant
+
+    @property
     def may_point_back(self) -> bool:
         """Whether it speaks of the user or the past. In other scripts nothing rules that out."""
-        return bool(_OURSELVES.search(self.given.lower())) or self.asks_assistant
+        return bool(_OURSELVES.search(self.given.lower())) or self.asks_about_the_past
 
 
 def parse(text: str, today: date | None = None, *, is_message: bool = False) -> Query:

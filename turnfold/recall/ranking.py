@@ -25,6 +25,9 @@ MAX_WORDS = 32  # the rarest of a query
 _SEEDS = 100  # the best matches, which lift the turns around them
 # Turns that hold this share of the query share this worth, whatever they are: one may be a tool's result.
 _SURE_MATCH, _SURE_WORTH = 0.6, 0.15
+_MOST_FIRST = 2  # if there are no more of them, they go first whatever their length
+_FIRST_SURENESS = 0.3
+_SHARE_FOR_A_PART = 0.02
 _CHECKED = 10  # of the best matches, for whether any holds enough of the query
 _MOST_RIVALS = 50  # however many turns are as good as the best, it is worth one in this many
 _THRIFT = 0.9  # at 1, turns would go strictly by worth for each token, and a long answer would come too late
@@ -82,6 +85,7 @@ class Ranking:
         self.held = {place: self._held(place) for place in self.seeds[:_CHECKED]}
         unseen = Postings(0, ())
         self.whole = sum(rarity(postings.get(term, unseen).turns, total) for term in query.words)
+        self.sure = [place for place, held in self.held.items() if held >= _SURE_MATCH * self.whole]
 
         self.days = outline.day_spans()
         self.closeness = [
@@ -94,14 +98,19 @@ class Ranking:
         if not (sureness := self.relevance()):
             return []
         outline, found = self.outline, []
+        first = set(map(outline.seq, self.sure)) if len(self.sure) <= _MOST_FIRST else ()
         for place, share in self._shares(weights or weights_for(by_meaning=bool(self.similarity))).items():
-            size, worth = outline.sizes[place], share * sureness
+            seq, size = outline.seq(place), outline.sizes[place]
+            worth = share * (max(sureness, _FIRST_SURENESS) if seq in first else sureness)
             is_part = size > self._largest
             tokens = self._part_tokens if is_part else TOKENS[size] - 1
-            is_quotable = size and (tokens >= LEAST_PART_TOKENS or not is_part)
-            if is_quotable and worth >= least_worth(tokens, is_part=is_part):
-                found.append(Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part))
-        found.sort(key=lambda each: (each.worth / each.tokens**_THRIFT, each.seq), reverse=True)
+            if is_part and (share < _SHARE_FOR_A_PART or tokens < LEAST_PART_TOKENS):
+                continue
+            if size and worth >= least_worth(tokens):
+                found.append(Candidate(seq, tokens, outline.days[place], worth, is_part))
+        found.sort(
+            key=lambda each: (each.seq in first, each.worth / each.tokens**_THRIFT, each.seq), reverse=True
+        )
         return found[: 2 * MAX_TURNS]
 
     def relevance(self) -> float:
@@ -156,9 +165,8 @@ class Ranking:
         }
         total = min(sum(odds.values()), _MOST_RIVALS)
         shares = {place: each / total for place, each in odds.items()}
-        sure = [place for place, held in self.held.items() if held >= _SURE_MATCH * self.whole]
-        for place in sure:
-            shares[place] = max(shares.get(place, 0), _SURE_WORTH / len(sure))
+        for place in self.sure:
+            shares[place] = max(shares.get(place, 0), _SURE_WORTH / len(self.sure))
         return shares
 
     def _held(self, place: int) -> float:

@@ -6,7 +6,6 @@ from turnfold.recall.query import Query
 
 LEAST_WORTH = 0.0003
 _LEAST_PER_TOKEN = 0.000005
-_LEAST_FOR_A_PART = 0.01
 
 # A match's strength and coverage, added. One word in common by chance gives about the first.
 _CHANCE, _CLEAR = 0.8, 2.2
@@ -30,9 +29,11 @@ def relevance(
     sureness = min(1, max(words, meaning)) ** _STEEPNESS * (1 if query.may_point_back else _IMPERSONAL)
     # A Chinese word is about three terms.
     length = sum(1 if len(query.words.get(term, "")) > 2 else 1 / 3 for term in known)
+    if query.asks_about_the_past and length <= 2 * _LONG_WORDS:
+        return 1
     brevity = _LONG_WORDS / max(_LONG_WORDS, min(length, _LONGEST_WORDS))
     return min(max(sureness, _DOUBTFUL), brevity**_STEEPNESS)
 
 
-def least_worth(tokens: float, *, is_part: bool) -> float:
-    return _LEAST_FOR_A_PART if is_part else max(LEAST_WORTH, tokens * _LEAST_PER_TOKEN)
+def least_worth(tokens: float) -> float:
+    return max(LEAST_WORTH, tokens * _LEAST_PER_TOKEN)
