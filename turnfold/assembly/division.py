@@ -27,7 +27,7 @@ _SUMMARY_HALVES = (0.00006, 0.00002)
 _RECENT, _FADING = 0.04, 0.6
 _NEW_FACTS_TOKENS = 80  # for what the turns that give way may state
 # A context that fits is changed only for this much gain for each token, as no cache has the new one.
-_RESENDING = 0.00002
+_RESENDING = 0.000004
 
 
 class Division(NamedTuple):

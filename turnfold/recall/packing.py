@@ -70,7 +70,8 @@ class Packing:
         if candidate.tokens > left:
             if candidate.worth < _WORTH_A_PART or left < LEAST_PART_TOKENS:
                 return
-            candidate = candidate._replace(tokens=min(left, part_tokens(room)), is_part=True)
+            worth = candidate.worth if candidate.is_part else candidate.worth / 2
+            candidate = candidate._replace(tokens=min(left, part_tokens(room)), worth=worth, is_part=True)
         if len(self.chosen) < MAX_TURNS:
             self.chosen[candidate.seq] = candidate
             self._days.add(candidate.day)

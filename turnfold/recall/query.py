@@ -19,7 +19,8 @@ _ASSISTANT = re.compile(
     r"|\byour (?:earlier|previous|last|answer|advice|suggestion|recommendation)|你(?:之前|曾经?|给我|说|推荐)"
 )
 _PAST = re.compile(
-    r"\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\bremind me\b|\byou (?:remember|recall)\b|\bago\b|还记得|上次"
+    r"\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\bremind me\b|\byou (?:remember|recall)\b"
+    r"|\bago\b|还记得|上次"
 )
 _OURSELVES = re.compile(r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember)\b|[^\x00-\x7f’]")
 
