@@ -15,6 +15,7 @@ from tests.support.model import Reply
 from turnfold import AsyncTurnfold, InvalidMessage, Turnfold
 from turnfold.integrations.langchain import TurnfoldMiddleware
 from turnfold.integrations.langchain_messages import from_stored, to_stored
+from turnfold.text.tokens import count_text
 
 SUMMARY = "[Earlier conversation summary]"
 THREAD = {"configurable": {"thread_id": "t"}}
@@ -57,7 +58,9 @@ def test_an_agent_goes_past_several_folds_and_recalls(
     make, chat_model, tf, sql, stored, start_worker, checkpointed
 ):
     start_worker()
-    agent = make(checkpointer=InMemorySaver() if checkpointed else None, recall=True, max_tokens=2000)
+    agent = make(
+        checkpointer=InMemorySaver() if checkpointed else None, recall=True, max_tokens=2000, recall_tokens=70
+    )
     everything = []
     for text in [
         "The heron stood by the mill.",
@@ -77,6 +80,7 @@ def test_an_agent_goes_past_several_folds_and_recalls(
     assert (prompt, question) == ("Be brief.", "Where was the heron?")
     assert summary.startswith(SUMMARY)
     assert "The heron stood by the mill." in recalled
+    assert count_text(recalled) <= 70
 
 
 def test_an_async_agent_folds_and_searches_its_own_thread(

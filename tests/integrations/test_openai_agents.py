@@ -54,7 +54,11 @@ def test_the_runner_goes_past_several_folds_and_recalls(play, chat_model, atf, t
         assert [turn.message for turn in tf.history("c")] == everything
         assert sum(item.get("id") == "__fake_id__" for item in everything) > 10
         question = "Where was the heron?"
-        await Runner.run(agent, question, session=TurnfoldSession("c", tf, query=question, max_tokens=900))
+        await Runner.run(
+            agent,
+            question,
+            session=TurnfoldSession("c", tf, query=question, max_tokens=900, recall_tokens=70),
+        )
 
     play(story)
     assert sql("SELECT count(*) FROM turnfold.summaries")[0][0] >= 3
@@ -64,6 +68,7 @@ def test_the_runner_goes_past_several_folds_and_recalls(play, chat_model, atf, t
     _, summary, *_, recalled, question = chat_model.requests[-1].messages
     assert summary["content"].startswith(SUMMARY)
     assert "The heron stood by the mill." in recalled["content"]
+    assert count_message(recalled) <= 70
     assert question == user("Where was the heron?")
     assert len(tf.history("c")) == 2 + 9 * 6 + 2
 
