@@ -28,7 +28,8 @@ from turnfold.recall.outline import Outline
 from turnfold.recall.packing import choose
 from turnfold.recall.postings import decode, encode
 from turnfold.recall.query import parse
-from turnfold.recall.ranking import Ranking
+from turnfold.recall.ranking import candidates
+from turnfold.recall.signals import Signals
 from turnfold.recall.weights import WEIGHTS, size_priors, trait_priors, weights_for
 
 RECENT = 2  # turns that the context holds anyway
@@ -48,9 +49,9 @@ class Source(NamedTuple):
 
 class Question(NamedTuple):
     source: Source
-    ranking: Ranking
+    ranking: Signals
     evidence: list[int]
-    signals: np.ndarray  # a row for each turn, a column for each weight
+    matrix: np.ndarray  # a row for each turn, a column for each weight
 
 
 def read(source: Source, encoder: Vectorizer | None, vector_of: Callable[[str], bytes]) -> Iterator[Question]:
@@ -66,15 +67,15 @@ def read(source: Source, encoder: Vectorizer | None, vector_of: Callable[[str], 
             for question in conversation["questions"]:
                 query = parse(question["question"], is_message=True)
                 alike = encoder.query(ends(query.given)).compare([(0, vectors)], size) if encoder else None
-                ranking = Ranking(
+                ranking = Signals(
                     query, decode(query.keys, b"", batch.entries), size, outline, source.room, alike
                 )
-                yield Question(source, ranking, question["evidence"], signals_of(ranking))
+                yield Question(source, ranking, question["evidence"], matrix_of(ranking))
 
 
-def signals_of(ranking: Ranking) -> np.ndarray:
+def matrix_of(ranking: Signals) -> np.ndarray:
     names, signals = list(WEIGHTS), np.zeros((ranking.total, len(WEIGHTS)))
-    for name, column, scale in ranking.signals():
+    for name, column, scale in ranking.columns():
         signals[:, names.index(name)] += np.frombuffer(column, np.uint8) / 255 * scale
     traits = trait_priors(ranking.query.asks_when, ranking.query.asks_assistant)
     for column, priors in ((ranking.sizes, size_priors()), (ranking.outline.traits, traits)):
@@ -85,8 +86,8 @@ def signals_of(ranking: Ranking) -> np.ndarray:
 
 def fit(questions: Sequence[Question]) -> dict[str, float]:
     """Maximizes the evidence's likelihood under a softmax over turns."""
-    signals = np.vstack([question.signals for question in questions])
-    lengths = [len(question.signals) for question in questions]
+    signals = np.vstack([question.matrix for question in questions])
+    lengths = [len(question.matrix) for question in questions]
     starts = np.cumsum([0, *lengths[:-1]])
     sizes = Counter(question.source for question in questions)
     wanted = np.zeros(len(signals))
@@ -107,7 +108,7 @@ def fit(questions: Sequence[Question]) -> dict[str, float]:
 
 
 def evidence_recall(question: Question, weights: Mapping[str, float]) -> float:
-    chosen = {turn.seq for turn in choose(question.ranking.candidates(weights), question.source.room)}
+    chosen = {turn.seq for turn in choose(candidates(question.ranking, weights), question.source.room)}
     return mean(seq in chosen or seq > question.ranking.total for seq in question.evidence)
 
 
@@ -119,13 +120,13 @@ def main() -> None:
     encoder = load(arguments.encoder, download=True) if arguments.encoder else None
     vector_of = cache(lambda text: encoder.encode([text]))
     questions = [question for source in arguments.sources for question in read(source, encoder, vector_of)]
-    candidates = {"shipped": weights_for(by_meaning=encoder is not None), "fitted": fit(questions)}
-    print(json.dumps(candidates["fitted"]))
+    rivals = {"shipped": weights_for(by_meaning=encoder is not None), "fitted": fit(questions)}
+    print(json.dumps(rivals["fitted"]))
     for source in arguments.sources:
         own = [question for question in questions if question.source == source]
         if others := [question for question in questions if question.source != source]:
-            candidates["held out"] = fit(others)
-        scores = (f"{name} {mean(evidence_recall(q, w) for q in own):.3f}" for name, w in candidates.items())
+            rivals["held out"] = fit(others)
+        scores = (f"{name} {mean(evidence_recall(q, w) for q in own):.3f}" for name, w in rivals.items())
         print(f"{source.path.name}: {', '.join(scores)}")
 
 

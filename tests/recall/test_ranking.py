@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,7 +10,8 @@ from turnfold.recall.outline import Outline
 from turnfold.recall.packing import choose
 from turnfold.recall.postings import decode, encode
 from turnfold.recall.query import parse
-from turnfold.recall.ranking import Ranking
+from turnfold.recall.ranking import candidates
+from turnfold.recall.signals import Signals
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 
@@ -27,8 +29,8 @@ def chosen(query, planted, room=80):
         turns.append(Turn(seq, message, START + timedelta(seq // 20)))
     batch, asked = encode(turns), parse(query)
     outline = Outline(range(5), batch.records)
-    ranking = Ranking(asked, decode(asked.keys, b"", batch.entries), len(turns), outline, room)
-    return [turn.seq for turn in choose(ranking.candidates(), room)]
+    signals = Signals(asked, decode(asked.keys, b"", batch.entries), len(turns), outline, room)
+    return [turn.seq for turn in choose(candidates(signals), room)]
 
 
 def test_a_rare_word_outranks_a_common_one():
@@ -53,10 +55,10 @@ def test_a_date_alone_finds_that_days_turns():
     assert all(80 <= seq < 180 for seq in seqs)
 
 
-def test_one_match_brings_only_the_turns_around_it_however_much_room_there_is():
+def test_one_match_brings_only_turns_of_its_day_however_much_room_there_is():
     seqs = chosen("walrus", {151: "One walrus."}, room=5000)
     assert 151 in seqs
-    assert set(seqs) <= set(range(145, 160))
+    assert set(seqs) <= set(range(140, 160))
 
 
 def test_a_word_in_common_by_chance_recalls_nothing_unless_the_query_points_back():
@@ -68,6 +70,13 @@ def test_a_word_in_common_by_chance_recalls_nothing_unless_the_query_points_back
 def test_long_tool_results_that_match_are_not_crowded_out_by_small_talk():
     result = {"role": "tool", "content": "row of the ledger, " * 60 + "QX7-4418"}
     assert {90, 210} <= set(chosen("QX7-4418", {90: result, 210: result}, room=2000))
+
+
+@pytest.mark.parametrize("code", ["HXDUBJ", "KA7I60", "mia_li_3668", "ada@example.com", "88213377"])
+def test_a_code_finds_its_long_result_although_short_turns_hold_the_querys_other_words(code):
+    planted = dict.fromkeys(range(1, 300, 6), "I checked my bags and my cabin for the flight.")
+    planted[150] = {"role": "tool", "content": f"id: {code}, " + "leg: north, " * 60}
+    assert 150 in chosen(f"Could you check the bags and the cabin of {code}?", planted, room=600)
 
 
 def test_a_turn_larger_than_the_room_leaves_room_for_the_next():

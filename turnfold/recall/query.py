@@ -18,6 +18,8 @@ _ASSISTANT = re.compile(
     r"\b(?:did you|you (?:had |have )?(?:said|told|gave|wrote|made|found|showed|sent|[a-z]{3,}ed))\b"
     r"|\byour (?:earlier|previous|last|answer|advice|suggestion|recommendation)|你(?:之前|曾经?|给我|说|推荐)"
 )
+_TOKEN = re.compile(r"\w[\w@./:-]{3,80}\w", re.ASCII)
+_CODE = re.compile(r"[@_]|[A-Za-z]-?\d|\d{5}|\d[A-Z]{2}|^[A-Z]+$")
 _PAST = re.compile(
     r"\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\bremind me\b|\byou (?:remember|recall)\b"
     r"|\bago\b|还记得|上次"
@@ -31,6 +33,7 @@ class Query:
     text: str  # normalized
     words: dict[int, str]  # by key
     periods: list[Period]
+    codes: frozenset[int]  # the keys of its order numbers, addresses and the like
 
     @property
     def keys(self) -> list[int]:
@@ -70,4 +73,10 @@ def parse(text: str, today: date | None = None, *, is_message: bool = False) -> 
         inward = [term for pair in zip(reversed(found), found, strict=True) for term in pair]
         found = [*inward[: MAX_TERMS // 2], *(term for term in inward if not term.isalpha()), *inward]
     words = list(dict.fromkeys(found))[:MAX_TERMS]
-    return Query(given, text, {key(word): word for word in words}, periods(text, today))
+    return Query(given, text, {key(word): word for word in words}, periods(text, today), _codes(given))
+
+
+def _codes(text: str) -> frozenset[int]:
+    """Capitals make a code only in a text that has small letters too."""
+    tokens = dict.fromkeys(_TOKEN.findall(text.lower() if text.isupper() and " " in text else text))
+    return frozenset(key(term) for token in tokens if _CODE.search(token) for term in terms(token)[:1])

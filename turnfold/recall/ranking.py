@@ -1,253 +1,125 @@
-"""How likely each turn is to hold what a query needs.
-
-A turn's score is a weighted sum of signals, which weights.py explains one by one.
-"""
+"""What each turn is worth to a query, and in which order they should get room."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import compress
 from operator import or_
 
-from turnfold.recall.columns import UNIT, Column, byte, masked, weighted_sum
-from turnfold.recall.meaning import Similarity
-from turnfold.recall.outline import TOKENS, Outline, Trait, day_date, size_byte, speaker_key
-from turnfold.recall.packing import LEAST_PART_TOKENS, MAX_TURNS, Candidate, part_tokens
-from turnfold.recall.postings import FREQUENCIES, Postings
-from turnfold.recall.query import Query
-from turnfold.recall.quoting import DATE_TOKENS, FRAME_TOKENS
-from turnfold.recall.relevance import LEAST_WORTH, least_worth, relevance
-from turnfold.recall.shortlist import K1, rarity, top
+from turnfold.recall.columns import UNIT, weighted_sum
+from turnfold.recall.outline import TOKENS
+from turnfold.recall.packing import LEAST_PART_TOKENS, MAX_TURNS, Candidate
+from turnfold.recall.relevance import LEAST_WORTH, brevity, least_worth, relevance
+from turnfold.recall.shortlist import rarity
+from turnfold.recall.signals import Signal, Signals
 from turnfold.recall.weights import prior_tables, weights_for
 
-MAX_WORDS = 32  # the rarest of a query
-_SEEDS = 100  # the best matches, which lift the turns around them
-# Turns that hold this share of the query share this worth, whatever they are: one may be a tool's result.
-_SURE_MATCH, _SURE_WORTH = 0.6, 0.15
-_MOST_FIRST = 2  # if there are no more of them, they go first whatever their length
-_FIRST_SURENESS = 0.3
-_SHARE_FOR_A_PART = 0.02
-_CHECKED = 10  # of the best matches, for whether any holds enough of the query
+_CHECKED = 10  # of the best matches, for how much of the query they hold
 _MOST_RIVALS = 50  # however many turns are as good as the best, it is worth one in this many
 _THRIFT = 0.9  # at 1, turns would go strictly by worth for each token, and a long answer would come too late
-_B = 0.5  # BM25: how much a turn's length discounts its matches
-_NAME_WEIGHT = 0.1  # a name mostly stands in the other speaker's turns, so it says little as a word
-_BRIEF = size_byte(48)
+_CLUES = ("match", "passage", "speaker", "date")
+_SHORT_DAY = 32  # turns, which are then likely to be about one thing
+_FOR_A_PART = 0.02
 
-_ROOT = b"".join(byte(math.sqrt(value / 255)) for value in range(256))
-_ASKING = bytes(255 if traits & Trait.ASKS.value else 0 for traits in range(256))
-_STATING = bytes(
-    255 * (traits & (Trait.SELF | Trait.ASKS | Trait.MACHINE) == Trait.SELF) for traits in range(256)
-)
-_BY_MACHINE = bytes(traits & Trait.MACHINE.value for traits in range(256))
-_IS_BRIEF = bytes(255 * (size < _BRIEF) for size in range(256))
-_OPENING = b"".join(byte(1 / (1 + place / 4)) for place in range(32))
-_CLUES = ("match", "passage", "speaker", "date")  # without one of these or a like meaning, a turn stays out
-
-Signal = tuple[str, Column, float]  # its name, its column, and what a byte of 255 stands for
+# The fitted weights think little of long output, but an agent's answer is often in a tool's result. So the
+# turns that hold most of the query, a code of it or a rare word of it share this much, whatever they are.
+_MOST_WORTH, _CODE_WORTH, _RARE_WORTH = 0.1, 0.6, 0.02
+_MOST_OF_QUERY, _CODE_TURNS, _RARE_TURNS = 0.6, 24, 3
+_MOST_FIRST = 2  # if no more turns hold most of the query or its code, they go first
 
 
-class Ranking:
-    """One query against an outline, of a conversation of `total` turns. `postings` count by its places."""
+def candidates(signals: Signals, weights: Mapping[str, float] | None = None) -> list[Candidate]:
+    """The turns that are worth recalling, best first."""
+    query, postings, total = signals.query, signals.postings, signals.total
+    whole = sum(rarity(postings[term].turns if term in postings else 0, total) for term in query.words)
+    held = {place: _held(signals, place) for place in signals.seeds[:_CHECKED]}
+    most = [place for place, weight in held.items() if weight >= _MOST_OF_QUERY * whole]
+    coded = _holders(signals, [term for term in signals.words if term in query.codes], _CODE_TURNS)
+    sureness = _sureness(signals, max(held.values(), default=0), whole)
+    if not (sureness or coded):
+        return []
 
-    def __init__(
-        self,
-        query: Query,
-        postings: Mapping[int, Postings],
-        total: int,
-        outline: Outline,
-        room: int,
-        similarity: Similarity | None = None,
-    ) -> None:
-        self.query, self.postings, self.total, self.outline = query, postings, total, outline
-        self.similarity = similarity
-        # A turn that is too large for the room competes as the part that it would give.
-        self._largest = size_byte(max(room - FRAME_TOKENS - DATE_TOKENS, 0)) - 1
-        self._part_tokens = part_tokens(room)
-        as_part = bytes(range(self._largest + 1)).ljust(256, bytes([size_byte(max(self._part_tokens, 1))]))
-        self.sizes = outline.sizes.translate(as_part)
+    shares = _shares(signals, weights or weights_for(by_meaning=signals.similarity is not None))
+    worths = {place: share * sureness for place, share in shares.items()}
+    rare, short = _holders(signals, list(signals.words)[:1], _RARE_TURNS), brevity(query, postings)
+    for places, worth in ((most, _MOST_WORTH), (coded, _CODE_WORTH), (rare, _RARE_WORTH * sureness**0.5)):
+        for place in places:
+            worths[place] = max(worths.get(place, 0), worth * short / len(places))
+            shares[place] = 1
+    first = next((places for places in (coded, most) if 0 < len(places) <= _MOST_FIRST), ())
 
-        speakers = outline.speakers()
-        names = {term for term, word in query.words.items() if speaker_key(word) in speakers}
-        self.speakers = {speaker_key(query.words[term]) for term in names}
-        self.words = self._weigh({term: _NAME_WEIGHT if term in names else 1 for term in query.words})
+    outline, found = signals.outline, []
+    for place, worth in worths.items():
+        size = outline.sizes[place]
+        is_part = size > signals.largest
+        tokens = signals.part_tokens if is_part else TOKENS[size] - 1
+        if is_part and (shares[place] < _FOR_A_PART or tokens < LEAST_PART_TOKENS):
+            continue
+        if size and worth >= least_worth(tokens):
+            candidate = Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part)
+            found.append((place in first, worth / tokens**_THRIFT, candidate))
+    return [candidate for _, _, candidate in sorted(found, reverse=True)[: 2 * MAX_TURNS]]
 
-        matches = self._matches()
-        self.seeds = top(matches, _SEEDS)
-        self.best = matches[self.seeds[0]] if matches else 0.0
-        self.own = own = bytearray(len(outline))
-        scale = 255 / (self.best or 1)
-        for place, score in matches.items():
-            own[place] = int(score * scale)
 
-        # Not BM25, by which a code would mean less for standing in a long result.
-        self.held = {place: self._held(place) for place in self.seeds[:_CHECKED]}
-        unseen = Postings(0, ())
-        self.whole = sum(rarity(postings.get(term, unseen).turns, total) for term in query.words)
-        self.sure = [place for place, held in self.held.items() if held >= _SURE_MATCH * self.whole]
+def _sureness(signals: Signals, held: float, whole: float) -> float:
+    if signals.speakers or any(signals.closeness):
+        return 1
+    return relevance(
+        signals.query,
+        signals.postings,
+        strength=held / rarity(1, signals.total),
+        coverage=held and held / whole,
+        meaning=signals.similarity.sureness if signals.similarity else 0,
+    )
 
-        self.days = outline.day_spans()
-        self.closeness = [
-            max(period.closeness(day_date(outline.days[start])) for period in query.periods)
-            for start, _ in (self.days if query.periods else ())
-        ]
 
-    def candidates(self, weights: Mapping[str, float] | None = None) -> list[Candidate]:
-        """The turns that are worth recalling, in the order in which they should get room."""
-        if not (sureness := self.relevance()):
-            return []
-        outline, found = self.outline, []
-        first = set(map(outline.seq, self.sure)) if len(self.sure) <= _MOST_FIRST else ()
-        for place, share in self._shares(weights or weights_for(by_meaning=bool(self.similarity))).items():
-            seq, size = outline.seq(place), outline.sizes[place]
-            worth = share * (max(sureness, _FIRST_SURENESS) if seq in first else sureness)
-            is_part = size > self._largest
-            tokens = self._part_tokens if is_part else TOKENS[size] - 1
-            if is_part and (share < _SHARE_FOR_A_PART or tokens < LEAST_PART_TOKENS):
-                continue
-            if size and worth >= least_worth(tokens):
-                found.append(Candidate(seq, tokens, outline.days[place], worth, is_part))
-        found.sort(
-            key=lambda each: (each.seq in first, each.worth / each.tokens**_THRIFT, each.seq), reverse=True
-        )
-        return found[: 2 * MAX_TURNS]
+def _held(signals: Signals, place: int) -> float:
+    """The weight of the query's words in one turn. Unlike BM25, it takes no account of length."""
+    held = 0.0
+    for term, weight in signals.words.items():
+        found = signals.postings[term].found
+        at = bisect_left(found, 4 * (place + 1))
+        held += weight * (at < len(found) and found[at] >> 2 == place + 1)
+    return held
 
-    def relevance(self) -> float:
-        if self.speakers or any(self.closeness):
-            return 1
-        held = max(self.held.values(), default=0)
-        return relevance(
-            self.query,
-            self.postings,
-            strength=held / rarity(1, self.total),
-            coverage=held and held / self.whole,
-            meaning=self.similarity.sureness if self.similarity else 0,
-        )
 
-    def signals(self) -> Iterator[Signal]:
-        outline = self.outline
-        if self.seeds:
-            yield from self._match_signals()
-        if self.similarity:
-            yield from self._meaning_signals(self.similarity)
-        yield "opening", b"".join([_OPENING[: end - at].ljust(end - at, b"\0") for at, end in self.days]), 1
-        if 1 in outline.traits.translate(_BY_MACHINE):
-            yield (
-                "statement",
-                masked(outline.traits.translate(_STATING), outline.sizes.translate(_IS_BRIEF)),
-                1,
+def _holders(signals: Signals, terms: Sequence[int], most_turns: int) -> set[int]:
+    rare = (signals.postings[term] for term in terms if signals.postings[term].turns <= most_turns)
+    return {(posting >> 2) - 1 for postings in rare for posting in postings.found}
+
+
+def _shares(signals: Signals, weights: Mapping[str, float]) -> dict[int, float]:
+    """By place: the chance that it is the turn with the answer, if there is one."""
+    named, query = list(signals.columns()), signals.query
+    columns = [(column, weights[name] * scale) for name, column, scale in named]
+    tables = prior_tables(weights, query.asks_when, query.asks_assistant)
+    for codes, (table, weight) in zip((signals.sizes, signals.outline.traits), tables, strict=True):
+        columns.append((codes.translate(table), weight))
+    scores = weighted_sum(columns)
+    has_clue = reduce(or_, map(int.from_bytes, _clues(signals, named)), 0).to_bytes(len(scores))
+    best = max(compress(scores, has_clue), default=0)
+    least = best + UNIT * math.log(LEAST_WORTH)
+    odds = {
+        place: math.exp((score - best) / UNIT)
+        for place, score in enumerate(scores)
+        if score > least and has_clue[place]
+    }
+    total = min(sum(odds.values()), _MOST_RIVALS)
+    return {place: each / total for place, each in odds.items()}
+
+
+def _clues(signals: Signals, named: Sequence[Signal]) -> Iterator[bytes | bytearray]:
+    """A turn that none of these columns marks stays out, however likely its kind is."""
+    for name, column, _ in named:
+        if name in _CLUES:
+            yield column
+        elif name == "day" and len(signals.days) > 1:
+            yield b"".join(
+                column[at:end] if end - at <= _SHORT_DAY else bytes(end - at) for at, end in signals.days
             )
-        if self.speakers:
-            yield "speaker", outline.spoken_by(self.speakers), 255
-        if self.closeness:
-            spans = zip(self.closeness, self.days, strict=True)
-            yield "date", b"".join(byte(share) * (end - start) for share, (start, end) in spans), 1
-
-    def _shares(self, weights: Mapping[str, float]) -> dict[int, float]:
-        """By place: the chance that it is the turn with the answer, if there is one."""
-        signals = list(self.signals())
-        columns = [(column, weights[name] * scale) for name, column, scale in signals]
-        tables = prior_tables(weights, self.query.asks_when, self.query.asks_assistant)
-        for codes, (table, weight) in zip((self.sizes, self.outline.traits), tables, strict=True):
-            columns.append((codes.translate(table), weight))
-        scores = weighted_sum(columns)
-        clues = reduce(or_, (int.from_bytes(column) for name, column, _ in signals if name in _CLUES), 0)
-        has_clue = bytearray(clues.to_bytes(len(scores)))
-        for place in self.similarity.alike() if self.similarity else ():
-            has_clue[place] = 1
-        best = max(compress(scores, has_clue), default=0)
-        least = best + UNIT * math.log(LEAST_WORTH)
-        odds = {
-            place: math.exp((score - best) / UNIT)
-            for place, score in enumerate(scores)
-            if score > least and has_clue[place]
-        }
-        total = min(sum(odds.values()), _MOST_RIVALS)
-        shares = {place: each / total for place, each in odds.items()}
-        for place in self.sure:
-            shares[place] = max(shares.get(place, 0), _SURE_WORTH / len(self.sure))
-        return shares
-
-    def _held(self, place: int) -> float:
-        """The weight of the query's words in one turn."""
-        held = 0.0
-        for term, weight in self.words.items():
-            found = self.postings[term].found
-            at = bisect_left(found, 4 * (place + 1))
-            held += weight * (at < len(found) and found[at] >> 2 == place + 1)
-        return held
-
-    def _weigh(self, shares: Mapping[int, float]) -> dict[int, float]:
-        rarest = sorted((self.postings[term].turns, term) for term in shares if term in self.postings)
-        read = [(turns, term) for turns, term in rarest if self.postings[term].found][:MAX_WORDS]
-        return {term: shares[term] * rarity(turns, self.total) for turns, term in read}
-
-    def _matches(self) -> dict[int, float]:
-        """BM25 by place."""
-        sizes = self.sizes
-        sample = sizes[:: len(sizes) // 64 | 1]
-        slope = K1 * _B * len(sample) / sum(map(TOKENS.__getitem__, sample))
-        scores: dict[int, float] = {}
-        known, base = scores.get, K1 * (1 - _B)
-        for term, weight in self.words.items():
-            weight *= K1 + 1
-            for posting in self.postings[term].found:
-                place, count = (posting >> 2) - 1, FREQUENCIES[posting & 3]
-                gain = weight * count / (count + base + slope * TOKENS[sizes[place]])
-                scores[place] = known(place, 0.0) + gain
-        return scores
-
-    def _match_signals(self) -> Iterator[Signal]:
-        own, size = self.own, len(self.own)
-        yield "match", own.translate(_ROOT), 1
-        yield "strength", own, min(self.best, 40) / 10
-        yield "reply", b"\0" + masked(own, self.outline.traits.translate(_ASKING))[:-1], 1
-        yield "follow_up", (b"\0\0" + own)[:size], 1
-        yield "lead_in", own[1:] + b"\0", 1
-        yield "coverage", *self._coverage()
-        # From 6 turns before each seed to 8 after; better seeds are written over worse ones.
-        passage = bytearray(size + 14)
-        for place in reversed(self.seeds):
-            passage[place : place + 15] = own[place : place + 1] * 15
-        yield "passage", passage[6 : size + 6], 1
-        yield "day", self._best_of_day(own), 1
-        yield "day_coverage", self._day_coverage(), 1
-
-    def _meaning_signals(self, similarity: Similarity) -> Iterator[Signal]:
-        alike = similarity.relative()
-        if 0 in similarity.column:  # words stand in for a vector that is missing
-            alike = bytes(
-                a if has else b for has, a, b in zip(similarity.column, alike, self.own, strict=True)
-            )
-        yield "meaning", alike, 1
-        yield "meaning_next", alike[1:] + b"\0", 1
-        yield "meaning_day", self._best_of_day(alike), 1
-
-    def _coverage(self) -> tuple[Column, float]:
-        """Adds each word's weight to the turns that hold it, the one before and the two after."""
-        size, whole = len(self.outline), sum(self.words.values())
-        column = bytearray(size + 3)  # with a margin, so that the ends need no check
-        for term, weight in self.words.items():
-            share = int(255 * weight / whole)
-            places = [(posting >> 2) - 1 for posting in self.postings[term].found]
-            for place in {place + step for step in range(4) for place in places}:
-                column[place] += share
-        return column[1 : size + 1], min(whole / self.best, 8)
-
-    def _best_of_day(self, column: Column) -> bytes:
-        days = ((column[at:end].replace(b"\0", b""), end - at) for at, end in self.days)
-        return b"".join([bytes([max(values, default=0)]) * turns for values, turns in days])
-
-    def _day_coverage(self) -> Column:
-        """Each day's words of the query, with their rarity among the days."""
-        ends, sums = [4 * end + 3 for _, end in self.days], [0.0] * len(self.days)
-        for term in self.words:
-            days = {bisect_left(ends, posting) for posting in self.postings[term].found}
-            weight = math.log(1 + len(ends) / len(days))
-            for day in days:
-                sums[day] += weight
-        best = max(sums)
-        return b"".join(
-            [byte(each / best) * (end - at) for each, (at, end) in zip(sums, self.days, strict=True)]
-        )
+    if signals.similarity:
+        alike = bytearray(len(signals.outline))
+        for place in signals.similarity.alike():
+            alike[place] = 1
+        yield alike

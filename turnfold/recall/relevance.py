@@ -27,13 +27,24 @@ def relevance(
         return 0
     words = max(0, (strength + coverage - _CHANCE) / (_CLEAR - _CHANCE))
     sureness = min(1, max(words, meaning)) ** _STEEPNESS * (1 if query.may_point_back else _IMPERSONAL)
-    # A Chinese word is about three terms.
-    length = sum(1 if len(query.words.get(term, "")) > 2 else 1 / 3 for term in known)
-    if query.asks_about_the_past and length <= 2 * _LONG_WORDS:
+    if query.asks_about_the_past and _length(query, known) <= 2 * _LONG_WORDS:
         return 1
-    brevity = _LONG_WORDS / max(_LONG_WORDS, min(length, _LONGEST_WORDS))
-    return min(max(sureness, _DOUBTFUL), brevity**_STEEPNESS)
+    return min(max(sureness, _DOUBTFUL), _for_length(query, known))
+
+
+def brevity(query: Query, known: Collection[int]) -> float:
+    """How much a clear match counts in a message of this length."""
+    return max(_for_length(query, known), _DOUBTFUL)
 
 
 def least_worth(tokens: float) -> float:
     return max(LEAST_WORTH, tokens * _LEAST_PER_TOKEN)
+
+
+def _for_length(query: Query, known: Collection[int]) -> float:
+    return (_LONG_WORDS / max(_LONG_WORDS, min(_length(query, known), _LONGEST_WORDS))) ** _STEEPNESS
+
+
+def _length(query: Query, known: Collection[int]) -> float:
+    """A Chinese word is about three terms."""
+    return sum(1 if len(query.words.get(term, "")) > 2 else 1 / 3 for term in known)

@@ -13,8 +13,9 @@ from turnfold.recall.outline import PAGE_TURNS, Outline
 from turnfold.recall.packing import Candidate, Quoting, Recalled, Span, assemble
 from turnfold.recall.postings import Postings, decode, pack
 from turnfold.recall.query import Query
-from turnfold.recall.ranking import Ranking
+from turnfold.recall.ranking import candidates
 from turnfold.recall.shortlist import MAX_PAGES, best_pages, rough_scores, top, with_later, within
+from turnfold.recall.signals import Signals
 from turnfold.storage import vectors
 from turnfold.storage.index import BATCH_TOKENS, BATCH_TURNS, SELECT_TURNS, array, to_turns
 from turnfold.storage.statement import Program, Statement
@@ -72,8 +73,8 @@ def rank(
         similarity = similarity and Similarity(similarity.column + bytes(len(later)))
     if not len(outline):
         return Ranked([], note=note)
-    ranking = Ranking(query, postings, indexed + len(later), outline, room, similarity)
-    return Ranked(ranking.candidates(), similarity is not None, note)
+    signals = Signals(query, postings, indexed + len(later), outline, room, similarity)
+    return Ranked(candidates(signals), similarity is not None, note)
 
 
 def quote_turns(
