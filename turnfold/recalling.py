@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from turnfold.assembly.assemble import Draft
-from turnfold.assembly.division import Division
+from turnfold.assembly.division import Division, counting_rate
 from turnfold.encoders.configured import ClientEncoder
 from turnfold.errors import EncoderUnavailable
 from turnfold.formats import FORMATS
@@ -55,21 +55,22 @@ def recall(
     is_whole = not (draft.stored.start_after or draft.stored.changes or draft.is_over_budget)
     recent, most = ([], 0) if is_whole or not query.keys else draft.at_stake(cap)
     if most <= FRAME_TOKENS:
-        yield from fit(None)
+        yield from _fit_alone(draft, fit)
         return Matching()
 
     is_tight = draft.may_give_way and draft.recall_room(cap) < min(most, _ROOMY)
     probe, problem = yield from _probe(encoder, query)
-    room = most if is_tight else draft.recall_room(cap)
-    ranked = yield from finding.rank(id, query, room, probe, recent if is_tight else ())
+    rate, room = counting_rate(draft.view, draft.count), most if is_tight else draft.recall_room(cap)
+    ranked = yield from finding.rank(id, query, int(room / rate), probe, recent if is_tight else ())
     yield from fit(draft.divide(ranked.candidates, most) if is_tight else None)
 
     room, present = draft.recall_room(cap), draft.whole_seqs
-    chosen = choose((each for each in ranked.candidates if each.seq not in present), room)
-    if recalled := (
-        yield from finding.quote_turns(id, chosen, room, _quoting(draft, day_number(today)), query)
-    ):
+    chosen = choose((each for each in ranked.candidates if each.seq not in present), room / rate)
+    quoting = _quoting(draft, day_number(today))
+    if recalled := (yield from finding.quote_turns(id, chosen, room, quoting, query)):
         draft.add_recalled(recalled)
+    elif draft.undivide():
+        yield from _fit_alone(draft, fit)
     return Matching("words and meaning" if ranked.by_meaning else "words", problem or ranked.note)
 
 
@@ -77,6 +78,11 @@ def search(id: str, text: str, limit: int, encoder: ClientEncoder | None) -> Pro
     query = parse(text)
     probe, _ = yield from _probe(encoder if limit and any(map(str.isalnum, query.text)) else None, query)
     return (yield from finding.search(id, query, limit, probe))
+
+
+def _fit_alone(draft: Draft, fit: Fitter) -> Program[None]:
+    """With nothing to recall, a division serves only to keep the newest exchange."""
+    return fit(draft.divide((), 0) if draft.is_over_budget else None)
 
 
 def _probe(encoder: ClientEncoder | None, query: Query) -> Program[tuple[Probe | None, str | None]]:

@@ -127,7 +127,7 @@ class _Fold:
             id, token = self.lease.conversation_id, self.lease.token
             try:
                 self.database.run(vectors.encode_turns(id, token, encoder, _ENCODING_SECONDS))
-            except EncoderUnavailable as error:  # the next fold tries these turns again
+            except EncoderUnavailable as error:
                 event("encoding_failed", logging.WARNING, conversation=id, error=str(error))
 
     def _finish(self, folded: Folded | None, skipped_through: int = 0) -> Outcome:

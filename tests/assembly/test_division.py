@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.chats import assistant, call, result, system, user, words
-from turnfold import BudgetExceeded, InvalidMessage, Policy, count_message
+from turnfold import BudgetExceeded, InvalidMessage, Policy, Turnfold, count_message
 from turnfold.messages.text import plain_text
 
 QUESTION = "Which walrus sightings did we log?"
@@ -90,6 +90,48 @@ def test_with_room_to_spare_the_prefix_stays_and_recall_keeps_to_its_cap(long):
             long.context("c", query=QUESTION, recall_tokens=bad)
 
 
+@pytest.mark.parametrize("query", ["Make it shorter", "thanks!"])
+def test_the_newest_exchange_stays_although_nothing_is_recalled(long, query):
+    newest = [user("Write an essay."), assistant(words(1000)), user(query)]
+    long.append("c", newest)
+    context = long.context("c", query=query, max_tokens=1250)
+    assert (context.messages[-3:], context.report.gave_way) == (newest, None)
+    assert "My name is Ada." in context.summary
+
+
+@pytest.mark.parametrize(
+    "policy", [Policy(steps=["drop_oldest"]), Policy(facts_tokens=0)], ids=["trim", "text"]
+)
+def test_a_request_that_must_open_with_the_user_does(tf, policy):
+    def gemini(message):
+        return {
+            "role": "user" if message["role"] == "user" else "model",
+            "parts": [{"text": message["content"]}],
+        }
+
+    tf.set_policy(policy)
+    turns = [
+        user(SIGHTINGS[0]),
+        assistant("Good."),
+        *[user(words(60)), assistant("Fine.")] * 8,
+        user(QUESTION),
+    ]
+    tf.append("c", list(map(gemini, turns)))
+    for budget in range(260, 600, 20):
+        context = tf.context("c", query=QUESTION, max_tokens=budget)
+        assert context.messages[0]["role"] == "user"
+        assert 1 in context.report.recalled
+        assert context.report.last_seq - 1 in context.report.seqs
+
+
+def test_another_tokenizer_gets_room_for_what_it_recalls(long, database_url):
+    with Turnfold(database_url, count_tokens=lambda text: len(text) // 2) as other:
+        for budget in range(1100, 2400, 100):
+            context = other.context("c", query="What was logged at pier 4?", max_tokens=budget)
+            assert SIGHTINGS[4] in text_of(context)
+            assert context.tokens <= budget
+
+
 def test_a_policy_with_no_local_step_lets_nothing_give_way(long):
     long.set_policy(Policy(steps=["summarize"]))
     plain = long.context("c")
@@ -147,6 +189,7 @@ def test_any_budget_is_kept_with_every_turn_accounted_for(long, layout):
         assert asked == [message["tool_call_id"] for message in context.messages if message["role"] == "tool"]
         assert QUESTION in text_of(context)
         if report.gave_way:
+            assert report.recalled
             assert context.messages[-1] == result("b", words(90))
 
     holds()

@@ -170,13 +170,14 @@ def test_meaning_reaches_the_start_of_a_conversation_too_long_to_rank_whole(tf, 
 
 def test_an_encoder_that_fails_stops_no_fold_and_no_read_and_leaks_no_text(tf, encoding, database_url):
     worker = encoding("brittle")
-    folded(tf, [user("The poison is in the shed."), *chatter(40)])
+    folded(tf, [user("The poison is in the shed."), *HISTORY])
     assert tf.context("c").summarized_through
     assert "ValueError" in worker.events("encoding_failed")[0]["error"]
     assert "shed" not in worker.log
     with Turnfold(database_url, encoder=BRITTLE) as client:
         found = client.context("c", query="Where is the poison?").report
         assert client.search("c", "poison")[0].seq == 1
+        assert client.search("c", QUESTION)[0].seq == 6
     assert 1 in found.recalled
     assert (found.matched_by, "poison" in found.encoder_note) == ("words", False)
 

@@ -8,6 +8,7 @@ from tests.support.chats import user
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.tokens import count_message
 from turnfold.recall.packing import Candidate, Quoting, assemble, part_tokens
+from turnfold.recall.passages import passage
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import CLOSING, DATE_TOKENS, FRAME_TOKENS, OPENING, frame, quote
 from turnfold.text.tokens import count_text
@@ -129,3 +130,10 @@ def test_a_part_holds_the_match_wherever_it_stands_and_fits(filler, before, afte
     assert ("1 tool [part]:" in content) == bool(recalled.parts) == (text not in content)
     again = [Candidate(1, 0, 0, is_part=bool(recalled.parts))]
     assert assemble(again, stored, room + 30, quoting, recalled.parts) == recalled
+
+
+@pytest.mark.parametrize(("word", "lookalike"), [("art", "start the party"), ("cat", "category")])
+def test_a_passage_is_not_drawn_to_words_that_only_hold_the_querys(word, lookalike):
+    text = f"{lookalike}. " * 300 + f"My {word} is Okafor. " + f"{lookalike}. " * 300
+    start, end = passage(text, parse(f"Whose {word}?"), 200)
+    assert f"My {word} is Okafor." in text[start:end]

@@ -97,3 +97,9 @@ def test_columns_add_up_as_plain_arithmetic_does(rows, weight):
     sums = weighted_sum([(first, 3), (second, weight)])
     assert len({total - 1024 * (3 * a + weight * b) for total, (a, b) in zip(sums, rows, strict=True)}) == 1
     assert changes(rows) == [at for at in range(1, len(rows)) if rows[at] != rows[at - 1]]
+
+
+@pytest.mark.parametrize("room", [600, 1500, 8000])
+def test_the_only_match_comes_back_however_long_and_weak_it_is(room):
+    planted = {150: "Some other matter. " * 250 + "The boiler is covered until the thaw."}
+    assert 150 in chosen("Is the boiler still under warranty?", planted, room)

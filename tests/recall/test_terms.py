@@ -121,6 +121,10 @@ def test_a_time_is_counted_back_from_today(text, period):
         "thanksss",
         "haha nice",
         "Muchas gracias",
+        "Vale, que tengas un buen día",
+        "Das ist super, danke dir!",
+        "你好吗？",
+        "Thank you for the quick reply",
         "Alles klar, danke!",
         "好的谢谢",
         "ありがとうございます",
@@ -132,6 +136,9 @@ def test_small_talk_leaves_no_word_to_look_for(text):
     assert parse(f"{text}\nWhich locker?", is_message=True).words == parse("locker").words
 
 
-@pytest.mark.parametrize("text", ["good restaurants", "morning", "Is the super key fine?", "对花生过敏"])
+@pytest.mark.parametrize(
+    "text",
+    ["good restaurants", "morning", "Who is Ty?", "la respuesta", "Is the super key fine?", "对花生过敏"],
+)
 def test_a_sentence_with_any_other_word_stays_whole(text):
     assert parse(text, is_message=True).words == parse(text).words

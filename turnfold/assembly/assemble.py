@@ -99,7 +99,8 @@ class Draft:
         return [turn for members in groups for turn in members], room if cap is None else min(room, cap)
 
     def divide(self, candidates: Sequence[Candidate], cap: int) -> Division | None:
-        assert self.budget is not None
+        if self.budget is None or not self.may_give_way:
+            return None
         budget = self.budget - self._overhead
         return divide(self._pinned_view, self.policy, budget, cap, candidates, self.count)
 
@@ -129,11 +130,19 @@ class Draft:
             # The policy's steps may fall short. Recall then gets less, or the division is given up.
             if divided.decision.ran and divided.view.tokens + self._overhead <= self.budget:
                 self._show_reduced(divided)
-                self._undivided = None if self.is_over_budget else view
+                self._undivided = view if division.recall_tokens and not self.is_over_budget else None
         while (excess := self.tokens - self.budget) > 0:
             # What the strict layout adds is known only once the turns are chosen.
             overhead += excess if self.steps or view.tokens <= self.budget else 0
             self._show_reduced(_fit(view, self.policy, self.budget, overhead, resources))
+
+    def undivide(self) -> bool:
+        """Brings back what gave way, if anything did. The draft may be over its budget again."""
+        view, self._undivided = self._undivided, None
+        if view:
+            self._show(view)
+            self.steps = ()
+        return view is not None
 
     def add_recalled(self, recalled: Recalled) -> None:
         # Just before the newest user turn; failing that, after the summary, where no group can be split.

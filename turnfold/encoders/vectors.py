@@ -11,6 +11,7 @@ from turnfold.formats import READER_VERSION
 from turnfold.recall.meaning import Similarity
 
 _FEWEST_DIMENSIONS, _MOST_DIMENSIONS = 8, 8192
+_PROBE = "Hello."
 _MEAN_SIZE = (2 / np.pi) ** 0.5  # of a normal value: the share of a cosine that is left after taking signs
 _SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) * 2 - 1
 
@@ -39,12 +40,26 @@ class Vectorizer:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder, self._dimensions = encoder, 0
-        self._dimensions = self._checked(lambda: encoder.encode(["Hello."]), 1).shape[1]
+        self._dimensions = self._checked(lambda: encoder.encode([_PROBE]), 1).shape[1]
         self.width = -(-self._dimensions // 8)  # bytes
         self.name = f"{encoder.name}-{self._dimensions}-reader{READER_VERSION}"
 
     def encode(self, texts: Sequence[str]) -> bytes:
         return np.packbits(self._checked(lambda: self._encoder.encode(texts), len(texts)) > 0, 1).tobytes()
+
+    def encode_each(self, texts: Sequence[str]) -> tuple[bytes, EncoderUnavailable | None]:
+        """A text that it fails on gets a blank vector, or it would hold up all the others for ever."""
+        try:
+            return self.encode(texts), None
+        except EncoderUnavailable as error:
+            self.encode([_PROBE])  # raises if the fault is not in the texts
+            return b"".join(map(self._or_blank, texts)), error
+
+    def _or_blank(self, text: str) -> bytes:
+        try:
+            return self.encode([text])
+        except EncoderUnavailable:
+            return bytes(self.width)
 
     def query(self, text: str) -> QueryVector:
         own = getattr(self._encoder, "encode_query", None)

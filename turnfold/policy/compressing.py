@@ -20,7 +20,7 @@ from turnfold.steps.model import Model
 from turnfold.text.storable import storable
 from turnfold.text.tokens import Counter
 
-_LEAST_TEXT_TOKENS = 24
+LEAST_TEXT_TOKENS = 24
 _OLDEST_TOKENS, _NEWEST_TOKENS = 12_000, 4_000
 
 
@@ -50,12 +50,12 @@ def compress(
     memory = _memory(before, goal)
     cap = policy.summary_tokens if text_room is None else min(policy.summary_tokens, text_room)
     result = Compression("")
-    if folding or cap >= _LEAST_TEXT_TOKENS:
+    if folding or cap >= LEAST_TEXT_TOKENS:
         offset = start.offset if turns and turns[0].seq == start.seq else 0
         attempt = goal.attempt if isinstance(goal, Fold) else 0
         facts_room = policy.facts_tokens
         if room is not None:
-            facts_room = max(0, min(facts_room, room - cap - _LEAST_TEXT_TOKENS))
+            facts_room = max(0, min(facts_room, room - cap - LEAST_TEXT_TOKENS))
         request = CompressInput(
             turns,
             before.text,

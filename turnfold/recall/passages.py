@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 
 from turnfold.recall.query import Query
 from turnfold.recall.terms import terms
@@ -9,6 +11,9 @@ from turnfold.text.scripts import UNSPACED
 
 _WORDS = re.compile(rf"(?=([{UNSPACED}]{{2}}))|([{UNSPACED}]|[^\W{UNSPACED}]{{2,}})")
 _MOST_WORDS, _MOST_HITS = 32, 200  # hits of one word
+_MOST_LOOKS = 10_000
+_START = 6  # letters that stand for a word
+_LETTERS = re.compile("[a-z]+")
 _BREAKS = (re.compile(r"\n|[.!?] |[。！？]"), re.compile(r"[\s,，]"))
 
 
@@ -20,9 +25,7 @@ def best_start(text: str, query: Query, width: int) -> int:
     hits: list[tuple[int, str]] = []
     weights = {}
     for word in _starts_of_words(query):
-        places, at = list[int](), -1
-        while len(places) < _MOST_HITS and (at := lowered.find(word, at + 1)) >= 0:
-            places.append(at)
+        places = list(islice(_places(lowered, word), _MOST_HITS))
         hits += [(place, word) for place in places]
         weights[word] = min(len(word), 4) / max(len(places), 1) ** 0.5
     hits.sort()
@@ -51,11 +54,27 @@ def passage(text: str, query: Query, width: int) -> tuple[int, int]:
     return start, end
 
 
+def _places(text: str, word: str) -> Iterator[int]:
+    """A word of English letters counts where one starts, and a short one only with little after it."""
+    at = -1
+    for _ in range(_MOST_LOOKS):
+        if (at := text.find(word, at + 1)) < 0:
+            return
+        if not (word.isascii() and word.isalpha()):
+            yield at
+        elif not _LETTERS.match(text[max(at - 1, 0) : at]):
+            ending = _LETTERS.match(text, at + len(word), at + len(word) + 4)
+            if len(word) >= _START or not ending or len(ending[0]) < 4:
+                yield at
+
+
 def _starts_of_words(query: Query) -> list[str]:
     """The index matches stems without accents, so this takes the starts of both the words and their terms."""
     written = [pair or word for pair, word in _WORDS.findall(query.given.lower())]
-    starts = [word[:6] if word.isalpha() else word for word in dict.fromkeys(written) if terms(word)]
-    stems = [word.removesuffix("i")[:6] for word in query.words.values() if word.isalpha() and len(word) > 2]
+    starts = [word[:_START] if word.isalpha() else word for word in dict.fromkeys(written) if terms(word)]
+    stems = [
+        word.removesuffix("i")[:_START] for word in query.words.values() if word.isalpha() and len(word) > 2
+    ]
     found = list(dict.fromkeys([*starts, *stems]))
     # Codes first; of two that start alike, the shorter finds both.
     found = sorted(found, key=str.isalpha)[: 2 * _MOST_WORDS]

@@ -12,6 +12,7 @@ from turnfold.text.words import normalize
 
 MAX_CHARACTERS = 16_000
 MAX_TERMS = 256
+_MOST_CODES = 3  # a text with more is pasted code or data, and points to none of them
 
 _WHEN = re.compile(r"\bwhen\b|\bhow long\b|\b(?:what|which) (?:year|month|day|date)\b|什么时候|哪天|いつ")
 _ASSISTANT = re.compile(
@@ -24,7 +25,9 @@ _PAST = re.compile(
     r"\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\bremind me\b|\byou (?:remember|recall)\b"
     r"|\bago\b|还记得|上次"
 )
-_OURSELVES = re.compile(r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember)\b|[^\x00-\x7f’]")
+_OURSELVES = re.compile(
+    r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember|mis?|mein\w{0,2}|ich|mon|ma|mes|meu|minha|mi[oa]|mijn)\b|[\u0370-\u1fff\u2e80-\ud7ff]"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,7 @@ class Query:
 
     @property
     def may_point_back(self) -> bool:
-        """Whether it speaks of the user or the past. In other scripts nothing rules that out."""
+        """Whether it speaks of the user or the past. In other scripts than Latin nothing rules that out."""
         return bool(_OURSELVES.search(self.given.lower())) or self.asks_about_the_past
 
 
@@ -79,4 +82,5 @@ def parse(text: str, today: date | None = None, *, is_message: bool = False) -> 
 def _codes(text: str) -> frozenset[int]:
     """Capitals make a code only in a text that has small letters too."""
     tokens = dict.fromkeys(_TOKEN.findall(text.lower() if text.isupper() and " " in text else text))
-    return frozenset(key(term) for token in tokens if _CODE.search(token) for term in terms(token)[:1])
+    codes = frozenset(key(term) for token in tokens if _CODE.search(token) for term in terms(token)[:1])
+    return codes if len(codes) <= _MOST_CODES else frozenset()

@@ -23,7 +23,7 @@ _SHORT_DAY = 32  # turns, which are then likely to be about one thing
 _FOR_A_PART = 0.02
 
 # The fitted weights think little of long output, but an agent's answer is often in a tool's result. So the
-# turns that hold most of the query, a code of it or a rare word of it share this much, whatever they are.
+# turns that hold most of the query, a code of it or its rarest word share this much, whatever they are.
 _MOST_WORTH, _CODE_WORTH, _RARE_WORTH = 0.1, 0.6, 0.02
 _MOST_OF_QUERY, _CODE_TURNS, _RARE_TURNS = 0.6, 24, 3
 _MOST_FIRST = 2  # if no more turns hold most of the query or its code, they go first
@@ -42,8 +42,13 @@ def candidates(signals: Signals, weights: Mapping[str, float] | None = None) -> 
 
     shares = _shares(signals, weights or weights_for(by_meaning=signals.similarity is not None))
     worths = {place: share * sureness for place, share in shares.items()}
-    rare, short = _holders(signals, list(signals.words)[:1], _RARE_TURNS), brevity(query, postings)
-    for places, worth in ((most, _MOST_WORTH), (coded, _CODE_WORTH), (rare, _RARE_WORTH * sureness**0.5)):
+    rare = _holders(signals, list(signals.words)[:1], _RARE_TURNS).union(signals.seeds[:1])
+    short = brevity(query, postings)
+    for places, worth in (
+        (most, _MOST_WORTH),
+        (coded, _CODE_WORTH),
+        (rare, _RARE_WORTH * max(sureness, 0.25)),
+    ):
         for place in places:
             worths[place] = max(worths.get(place, 0), worth * short / len(places))
             shares[place] = 1
@@ -52,8 +57,10 @@ def candidates(signals: Signals, weights: Mapping[str, float] | None = None) -> 
     outline, found = signals.outline, []
     for place, worth in worths.items():
         size = outline.sizes[place]
-        is_part = size > signals.largest
-        tokens = signals.part_tokens if is_part else TOKENS[size] - 1
+        whole_tokens = TOKENS[size] - 1
+        is_too_dear = whole_tokens > 2 * signals.part_tokens and worth < least_worth(whole_tokens)
+        is_part = size > signals.largest or (is_too_dear and place in rare)
+        tokens = signals.part_tokens if is_part else whole_tokens
         if is_part and (shares[place] < _FOR_A_PART or tokens < LEAST_PART_TOKENS):
             continue
         if size and worth >= least_worth(tokens):

@@ -13,7 +13,7 @@ _STEEPNESS = 5
 _IMPERSONAL = 0.3  # for a query that speaks of neither the user nor the past
 _DOUBTFUL = 0.02  # lets only the best few turns through
 # A long message brings its own context, and some earlier turn always resembles it.
-_LONG_WORDS, _LONGEST_WORDS = 18, 64
+_LONG_WORDS, _LONGEST_WORDS = 16, 64
 
 
 def relevance(
@@ -34,7 +34,7 @@ def relevance(
 
 def brevity(query: Query, known: Collection[int]) -> float:
     """How much a clear match counts in a message of this length."""
-    return max(_for_length(query, known), _DOUBTFUL)
+    return max(_for_length(query, known), _DOUBTFUL / 4)
 
 
 def least_worth(tokens: float) -> float:

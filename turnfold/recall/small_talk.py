@@ -8,19 +8,23 @@ from turnfold.text.lists import entries
 from turnfold.text.words import normalize
 
 _SENTENCE = re.compile(r"(?<=[.!?,;])\s+|(?<=[\n。])")
+_ASKS = re.compile(r"\b(?:who|where|when|which|what (?:is|was|did|does))\b")  # as in "Who is Ty?"
 _LONGEST = 120  # characters
 _DRAWN_OUT = re.compile(r"([^\W\d])\1{2,}")
 
 
 @cache
-def _pattern() -> re.Pattern[str]:
+def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """For small talk, and for the words that may stand beside it."""
+
     def any_of(text: str) -> str:
         phrases = sorted(normalize(text).split(), key=len, reverse=True)
         return "|".join(re.escape(phrase).replace("_", " ") for phrase in phrases)
 
     lists = dict(entries("small_talk"))
-    unspaced = any_of(lists.pop("unspaced"))
-    return re.compile(rf"(?<!\w)(?:{any_of(' '.join(lists.values()))})(?!\w)|{unspaced}")
+    unspaced, beside = any_of(lists.pop("unspaced")), any_of(lists.pop("beside"))
+    spaced = any_of(" ".join(lists.values()))
+    return re.compile(rf"(?<!\w)(?:{spaced})(?!\w)|{unspaced}"), re.compile(rf"(?<!\w)(?:{beside})(?!\w)")
 
 
 def without_small_talk(text: str) -> str:
@@ -31,5 +35,6 @@ def without_small_talk(text: str) -> str:
 def _is_small_talk(sentence: str) -> bool:
     if len(sentence) > _LONGEST:
         return False
-    rest, found = _pattern().subn(" ", _DRAWN_OUT.sub(r"\1", sentence))
-    return found > 0 and not terms(rest)
+    talk, beside = _patterns()
+    rest, found = talk.subn(" ", _DRAWN_OUT.sub(r"\1", sentence))
+    return found > 0 and not _ASKS.search(rest) and not terms(beside.sub(" ", rest))

@@ -39,23 +39,29 @@ class Compared(NamedTuple):
 
 
 def encode_turns(conversation_id: str, lease: UUID, encoder: "Vectorizer", seconds: float) -> Program[None]:
-    """Encodes indexed turns that lack a vector, newest first. What is left after `seconds` stays due."""
-    deadline = None
+    """Encodes indexed turns that lack a vector, newest first. What is left after `seconds` stays due.
+
+    Raises EncoderUnavailable at the end if some turn failed.
+    """
+    deadline = failure = None
     while rows := (yield Statement(_NEXT, (conversation_id, encoder.name))):
         if deadline and time.monotonic() > deadline:
             yield Statement(_STAY_DUE, (conversation_id, lease))
-            return
+            break
         deadline = deadline or time.monotonic() + seconds
         [(page, encoded, turns)] = rows
         after = page * PAGE_TURNS + encoded
         read = yield from next_turns(conversation_id, after, page * PAGE_TURNS + turns)
         if not (texts := [turn_text(turn) for seq, turn in enumerate(read, after + 1) if turn.seq == seq]):
-            return
-        [(vectors,)] = yield Work(partial(encoder.encode, texts))
+            break
+        [((vectors, error),)] = yield Work(partial(encoder.encode_each, texts))
+        failure = failure or error
         params = (conversation_id, lease, encoder.name, 8 * encoder.width, page, encoded, _bits(vectors))
         [(stored,)] = yield Statement(_WRITE, params)
         if not stored:
-            return
+            break
+    if failure:
+        raise failure
 
 
 def nearest_pages(conversation_id: str, probe: Probe, indexed: int, most: int) -> Program[list[int]]:
@@ -100,7 +106,8 @@ def compare(conversation_id: str, probe: Probe, pages: Sequence[int], turns: int
     state = "another encoder's vectors" if None in stored.values() else "no vectors yet"
     which = "Some turns" if similarity else "The turns"
     return Compared(
-        similarity, f"{which} have {state}. Workers with the same TURNFOLD_ENCODER will encode them."
+        similarity,
+        f"{which} have {state}. Workers with the same TURNFOLD_ENCODER encode the turns that are folded.",
     )
 
 
