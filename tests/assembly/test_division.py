@@ -59,6 +59,13 @@ def test_the_summary_gives_way_before_a_name_does(long):
     assert sum(text in text_of(context) for text in SIGHTINGS) >= 3
 
 
+def test_one_word_in_common_is_enough_in_a_small_budget(tf, start_worker):
+    start_worker(TURNFOLD_MODEL="local")
+    tf.append("c", [user("Hello."), assistant(f"They gave out locker 12. {words(90)}"), *exchanges(30, 40)])
+    tf.wait("c")
+    assert 2 in tf.context("c", query="Which locker was assigned?", max_tokens=400).report.recalled
+
+
 def test_what_a_turn_stated_outlasts_its_giving_way(long):
     long.append("c", [user("I am allergic to peanuts."), assistant(words(300)), *exchanges(2)])
     context = long.context("c", query=QUESTION, max_tokens=750)

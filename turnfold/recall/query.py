@@ -26,7 +26,7 @@ _PAST = re.compile(
     r"|\bago\b|还记得|上次"
 )
 _OURSELVES = re.compile(
-    r"\b(?:i|my|we|our|did|was|were|again|earlier|remind|remember|mis?|mein\w{0,2}|ich|mon|ma|mes|meu|minha|mi[oa]|mijn)\b|[\u0370-\u1fff\u2e80-\ud7ff]"
+    r"\b(?:i|my|mine|we|ours?|did|was|were|again|earlier|remind|remember|mis?|mein\w{0,2}|ich|mon|ma|mes|meu|minha|mi[oa]|mijn)\b|[\u0370-\u1fff\u2e80-\ud7ff]"
 )
 
 

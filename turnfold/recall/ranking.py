@@ -26,6 +26,7 @@ _FOR_A_PART = 0.02
 # turns that hold most of the query, a code of it or its rarest word share this much, whatever they are.
 _MOST_WORTH, _CODE_WORTH, _RARE_WORTH = 0.1, 0.6, 0.02
 _MOST_OF_QUERY, _CODE_TURNS, _RARE_TURNS = 0.6, 24, 3
+_BEST_WORTH, _CHEAP_TOKENS = 0.3, 200  # for the best match, if it is short and holds the whole query
 _MOST_FIRST = 2  # if no more turns hold most of the query or its code, they go first
 
 
@@ -52,21 +53,36 @@ def candidates(signals: Signals, weights: Mapping[str, float] | None = None) -> 
         for place in places:
             worths[place] = max(worths.get(place, 0), worth * short / len(places))
             shares[place] = 1
+    for place in signals.seeds[:1]:
+        if TOKENS[signals.outline.sizes[place]] <= _CHEAP_TOKENS:
+            worths[place] = max(worths[place], _BEST_WORTH * short * held[place] / whole)
     first = next((places for places in (coded, most) if 0 < len(places) <= _MOST_FIRST), ())
 
-    outline, found = signals.outline, []
+    found = []
     for place, worth in worths.items():
-        size = outline.sizes[place]
-        whole_tokens = TOKENS[size] - 1
-        is_too_dear = whole_tokens > 2 * signals.part_tokens and worth < least_worth(whole_tokens)
-        is_part = size > signals.largest or (is_too_dear and place in rare)
-        tokens = signals.part_tokens if is_part else whole_tokens
-        if is_part and (shares[place] < _FOR_A_PART or tokens < LEAST_PART_TOKENS):
-            continue
-        if size and worth >= least_worth(tokens):
-            candidate = Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part)
-            found.append((place in first, worth / tokens**_THRIFT, candidate))
+        if candidate := _candidate(signals, place, worth, shares[place], is_rare=place in rare):
+            found.append((place in first, worth / candidate.tokens**_THRIFT, candidate))
     return [candidate for _, _, candidate in sorted(found, reverse=True)[: 2 * MAX_TURNS]]
+
+
+def _candidate(
+    signals: Signals, place: int, worth: float, share: float, *, is_rare: bool
+) -> Candidate | None:
+    outline, size = signals.outline, signals.outline.sizes[place]
+    tokens, is_part = TOKENS[size] - 1, size > signals.largest
+    if is_rare and tokens > 2 * signals.part_tokens:
+        # A weak match in a long turn is worth its passage, but not the whole, or most of the room.
+        is_part |= worth < least_worth(tokens) or (
+            worth <= _RARE_WORTH and tokens > TOKENS[signals.largest] / 2
+        )
+    tokens = signals.part_tokens if is_part else tokens
+    if (
+        not size
+        or worth < least_worth(tokens)
+        or (is_part and (share < _FOR_A_PART or tokens < LEAST_PART_TOKENS))
+    ):
+        return None
+    return Candidate(outline.seq(place), tokens, outline.days[place], worth, is_part)
 
 
 def _sureness(signals: Signals, held: float, whole: float) -> float:
