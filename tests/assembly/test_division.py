@@ -106,6 +106,13 @@ def test_the_newest_exchange_stays_although_nothing_is_recalled(long, query):
     assert "My name is Ada." in context.summary
 
 
+def test_the_last_reply_stays_where_its_prompt_cannot(long):
+    long.append("c", [user(words(900)), assistant(words(100)), user(QUESTION)])
+    context = long.context("c", query=QUESTION, max_tokens=450)
+    assert context.messages[-3] == assistant(words(100))
+    assert context.report.recalled
+
+
 @pytest.mark.parametrize(
     "policy", [Policy(steps=["drop_oldest"]), Policy(facts_tokens=0)], ids=["trim", "text"]
 )

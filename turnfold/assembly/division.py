@@ -168,9 +168,11 @@ def at_stake(view: View, policy: Policy, budget: int) -> tuple[list[Group], int]
     room = budget - sum(turn.tokens for turn in (*fixed, *current))
     start = _exchange_start(view)
     exchange = [members for members in groups if members[-1].seq >= start]
-    if (tokens := sum(map(_tokens, exchange))) > room:
-        return groups, room
-    return groups[: len(groups) - len(exchange)], room - tokens
+    # Failing all of it, its end: most often the last reply.
+    for staying in (exchange, exchange[-1:]):
+        if (tokens := sum(map(_tokens, staying))) <= room:
+            return groups[: len(groups) - len(staying)], room - tokens
+    return groups, room
 
 
 def _summary_bids(view: View, policy: Policy, count: Counter) -> Iterator[_Bid]:
