@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 LINES = {
-    "recall": ("Turnfold with recall", "#0b62a4", "o"),
+    "recall": ("Turnfold with recall, by words", "#0b62a4", "o"),
     "truncation": ("Newest turns that fit", "#c8571b", "s"),
     "facts": ("Summary and facts, no query", "#3a9a5b", "D"),
     "summary": ("Summary only", "#777777", "^"),
