@@ -109,6 +109,15 @@ def test_an_items_state_holds_through_folds_and_budgets_until_it_is_changed(tf, 
     assert tf.context("c").messages[:3] == state
 
 
+def test_state_that_was_set_after_the_newest_user_turn_stands_before_the_summary(tf):
+    rounds = [ROUNDS["responses"]([id], words(150), True) for id in "ab"]
+    messages = [user("Refund it."), *rounds[0], tools("a"), *rounds[1], assistant(words(150))]
+    tf.append("c", messages)
+    context = tf.context("c", max_tokens=120)
+    assert context.report.seqs[:3] == [messages.index(tools("a")) + 1, None, 1]
+    check_context(context, messages, 120)
+
+
 @pytest.mark.parametrize("form", ["chat", "responses"])
 def test_an_exchange_longer_than_a_read_comes_whole_or_is_refused(tf, db, form):
     messages = [*chat(3), *ROUNDS[form]([f"c{n}" for n in range(1100)], "ok", True)]

@@ -3,6 +3,7 @@
 import json
 
 SUMMARY = "[Earlier conversation summary]: "
+STATE_ITEMS = ("compaction", "configuration_update", "additional_tools")
 
 
 def parts(message):
@@ -75,7 +76,8 @@ def check_context(context, originals, budget=None, pinned=()):
     newest_user = [seq for seq, message in enumerate(originals, 1) if is_user_turn(message)][-1:]
     for seq in (*newest_user, *pinned):
         assert kept.get(seq) == originals[seq - 1], f"protected turn {seq} is missing or changed"
-    unpinned = [seq for seq in kept if seq not in pinned]
+    # Like a pinned turn, an item that sets state stands before the summary, and the newest user turn after.
+    unpinned = [seq for seq in kept if seq not in pinned and kept[seq].get("type") not in STATE_ITEMS]
     assert pinned or unpinned == sorted(unpinned), "turns are out of order"
 
     if any(part.get("type") in ("tool_use", "thinking") for m in messages for part in parts(m)):
