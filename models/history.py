@@ -64,6 +64,15 @@ conversations = sa.Table(
     sa.Column("alone", sa.Boolean),  # whether its fold computes alone now; NULL unless a lease has lapsed
     sa.Column("piece_window", sa.Integer),  # tokens, after a request that was too large or too slow
     sa.Column("quiet_at", Time),  # set while a quiet fold is to come: the earliest that it can be due
+    sa.Column("user_id", Id),  # a key, as the id is: see `turnfold.tenants`
+    sa.Column("title", sa.Text),
+    sa.Column("metadata", sa.JSON),
+    sa.Column("created_at", Time),  # unset in what earlier releases stored
+    sa.Column("family", sa.Uuid),  # shared by a conversation and all its forks
+    sa.Column("corrections", sa.JSON),  # facts that people have added or withdrawn
+    sa.Column("memory_at", Time),  # since when its row in `user_memory` is outdated
+    sa.Index("conversations_family", "family", postgresql_where=sa.text("family IS NOT NULL")),
+    sa.Index("conversations_user", "user_id", postgresql_where=sa.text("user_id IS NOT NULL")),
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
     sa.Index(
         "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")
@@ -86,6 +95,8 @@ turns = sa.Table(
     required("message", sa.JSON),  # not jsonb, which reorders keys and refuses NUL
     sa.Column("request", sa.JSON),  # on a reply with thinking: which context it was made from
     sa.Column("utc_offset", sa.SmallInteger),  # the speaker's, in minutes east; unset for UTC
+    sa.Column("id", sa.Uuid),  # unset in what earlier releases stored: the SQL function `turn_id` gives one
+    sa.Column("metadata", sa.JSON),
     sa.Index("turns_key", "conversation_id", "key", unique=True, postgresql_where=sa.text("key IS NOT NULL")),
     sa.Index("turns_pinned", "conversation_id", "seq", postgresql_where=sa.text("pinned")),
 )

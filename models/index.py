@@ -18,6 +18,8 @@ index_outlines = Table(
     Column("vectors", BIT(varying=True)),
 )
 
+user_memory = Table("user_memory", metadata, Column("conversation_id", Text(collation="C"), primary_key=True))
+
 # A fold adds one row here. Every so often they are merged into index_postings.
 index_batches = Table(
     "index_batches",

@@ -10,10 +10,10 @@ from tests.support import ROOT
 # Each may import only what stands in its own row or a later one.
 LAYERS = [
     "__init__ __main__ cli integrations evaluation transfer stack migrations",
-    "worker client async_client operations recalling in_process",
+    "worker client async_client operations in_process",
     "summarizers encoders storage models",
     "assembly policy memory recall steps messages context plugins",
-    "formats text settings errors",
+    "formats text settings tenants errors",
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
 FILES = {

@@ -7,6 +7,7 @@ from turnfold.encoders.registry import Encoder, register_encoder
 from turnfold.errors import (
     BudgetExceeded,
     ConversationChanged,
+    ConversationExists,
     InvalidFile,
     InvalidMessage,
     InvalidPolicy,
@@ -19,12 +20,18 @@ from turnfold.errors import (
     StepFailed,
     StorageUnavailable,
     TurnfoldError,
+    UnknownConversation,
+    UnknownFact,
     UnknownTurn,
+    UserConflict,
     WaitTimeout,
 )
 from turnfold.in_process import compact_history
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
+from turnfold.operations.accounts import Usage
+from turnfold.operations.corrections import KnownFact
+from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy, Step
 from turnfold.policy.registry import register_selector, register_step
 from turnfold.policy.selection import SELECTION_MODES, Selection, validate_selection
@@ -36,7 +43,9 @@ __all__ = [
     "BudgetExceeded",
     "CompressInput",
     "Context",
+    "Conversation",
     "ConversationChanged",
+    "ConversationExists",
     "Encoder",
     "GaveWay",
     "InvalidFile",
@@ -44,6 +53,7 @@ __all__ = [
     "InvalidPolicy",
     "InvalidSettings",
     "KeyConflict",
+    "KnownFact",
     "LimitExceeded",
     "ModelError",
     "NotMigrated",
@@ -59,7 +69,11 @@ __all__ = [
     "Turn",
     "Turnfold",
     "TurnfoldError",
+    "UnknownConversation",
+    "UnknownFact",
     "UnknownTurn",
+    "Usage",
+    "UserConflict",
     "WaitTimeout",
     "compact_history",
     "count_message",

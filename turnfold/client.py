@@ -1,21 +1,34 @@
 """The sync client."""
 
+import copy
 import time
-from datetime import datetime
-from functools import partial
+from collections.abc import Sequence
+from datetime import date, datetime
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from turnfold.context import Context
 from turnfold.encoders.registry import Encoder
-from turnfold.messages.turn import Turn
-from turnfold.operations import Operations, deadline_after, pauses
+from turnfold.messages.turn import Metadata, Turn
+from turnfold.operations import (
+    Operations,
+    accounts,
+    branches,
+    corrections,
+    deadline_after,
+    erasure,
+    listing,
+    pauses,
+)
+from turnfold.operations.accounts import Usage
+from turnfold.operations.corrections import KnownFact
+from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
 from turnfold.storage import policies
-from turnfold.storage.database import Database, drive
+from turnfold.storage.database import Database
 from turnfold.storage.statement import Program, T
-from turnfold.storage.transaction import execute_in
+from turnfold.storage.transaction import run_in
 from turnfold.text.tokens import Counter
 
 
@@ -42,6 +55,12 @@ class Turnfold:
         self._database = Database(self.settings)
         self.operations = Operations(self.settings, count_tokens, own)
 
+    def tenant(self, name: str) -> Self:
+        """A client that is confined to one tenant. It shares this one's connections, and needs no `close`."""
+        confined = copy.copy(self)
+        confined.operations = self.operations.confined_to(name)
+        return confined
+
     def append(
         self,
         id: str,
@@ -51,17 +70,20 @@ class Turnfold:
         at: datetime | None = None,
         pinned: bool = False,
         policy: str | Policy | None = None,
+        user: str | None = None,
+        metadata: Metadata | Sequence[Metadata | None] | None = None,
         connection: Any = None,
     ) -> int:
         """Stores one message or a list of them, all or none, and returns the last turn's number.
 
         `key` makes a retry harmless. `pinned` turns stay in the context word for word. `policy` sets the
-        conversation's policy from now on. `connection` joins your SQLAlchemy or psycopg transaction.
+        conversation's policy from now on, and `user` its user for good. No model sees `metadata`.
+        `connection` joins your Django, SQLAlchemy or psycopg transaction.
         """
-        program = self.operations.append(id, message_or_list, key, at, pinned, policy, connection is not None)
-        if connection is None:
-            return self.run(program)
-        return drive(program, partial(execute_in, connection))
+        program = self.operations.append(
+            id, message_or_list, key, at, pinned, policy, connection is not None, user, metadata
+        )
+        return self.run(program, connection=connection)
 
     def context(
         self,
@@ -70,24 +92,45 @@ class Turnfold:
         max_tokens: int | None = None,
         query: str | None = None,
         recall_tokens: int | None = None,
+        scope: Literal["conversation", "user"] = "conversation",
+        connection: Any = None,
     ) -> Context:
         """The messages for your next model call.
 
-        `query` also recalls the earlier turns that bear on it, in `recall_tokens` at most.
+        `query` also recalls the earlier turns that bear on it, in `recall_tokens` at most. With
+        `scope="user"`, it draws on the user's other conversations too.
         """
-        return self.run(self.operations.context(id, max_tokens, query, recall_tokens))
+        return self.run(
+            self.operations.context(id, max_tokens, query, recall_tokens, scope), connection=connection
+        )
 
-    def history(self, id: str, *, after: int = 0, limit: int | None = None) -> list[Turn]:
-        """The original turns, oldest first."""
-        return self.run(self.operations.history(id, after, limit))
+    def history(
+        self,
+        id: str,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int | None = None,
+        connection: Any = None,
+    ) -> list[Turn]:
+        """The original turns, oldest first. With `before`, `limit` keeps those nearest to that turn."""
+        return self.run(self.operations.history(id, after, limit, before), connection=connection)
 
-    def search(self, id: str, query: str, *, limit: int = 10) -> list[Turn]:
+    def search(
+        self,
+        id: str,
+        query: str,
+        *,
+        limit: int = 10,
+        scope: Literal["conversation", "user"] = "conversation",
+        connection: Any = None,
+    ) -> list[Turn]:
         """The original turns that match, best first."""
-        return self.run(self.operations.search(id, query, limit))
+        return self.run(self.operations.search(id, query, limit, scope), connection=connection)
 
-    def compact(self, id: str) -> None:
+    def compact(self, id: str, *, connection: Any = None) -> None:
         """Asks for a fold now, whatever the thresholds, and returns at once. Also retries a parked one."""
-        self.run(self.operations.compact(id))
+        self.run(self.operations.compact(id), connection=connection)
 
     def wait(self, id: str, timeout: float | None = 60) -> None:
         """Waits until no fold is due, or raises WaitTimeout. For scripts and tests."""
@@ -97,32 +140,118 @@ class Turnfold:
                 return
             time.sleep(pause)
 
-    def rewind(self, id: str, to_seq: int) -> int:
+    def rewind(self, id: str, to_seq: int, *, connection: Any = None) -> int:
         """Drops the turns after `to_seq`, and returns the last turn's number."""
-        return self.run(self.operations.rewind(id, to_seq))
+        return self.run(self.operations.rewind(id, to_seq), connection=connection)
 
-    def redact(self, id: str, seq: int) -> None:
-        """Erases one turn's content, and all that was derived from it."""
-        self.run(self.operations.redact(id, seq))
+    def redact(self, id: str, seq: int, *, copies: bool = False, connection: Any = None) -> None:
+        """Erases one turn's content, and all that was derived from it. With `copies`, in every fork too."""
+        program = (
+            branches.redact_everywhere(self.operations, id, seq)
+            if copies
+            else self.operations.redact(id, seq)
+        )
+        self.run(program, connection=connection)
 
-    def delete(self, id: str) -> bool:
+    def delete(self, id: str, *, connection: Any = None) -> bool:
         """Erases the conversation, and returns whether there was one."""
-        return self.run(self.operations.delete(id))
+        return self.run(self.operations.delete(id), connection=connection)
+
+    def conversation(self, id: str, *, connection: Any = None) -> Conversation | None:
+        """Its user, title, metadata and times, if there is one."""
+        return self.run(listing.conversation(self.operations, id), connection=connection)
+
+    def conversations(
+        self, *, user: str | None = None, limit: int = 50, before: str | None = None, connection: Any = None
+    ) -> list[Conversation]:
+        """Last written first. For the next page, pass the last one's `cursor` as `before`."""
+        return self.run(listing.conversations(self.operations, user, limit, before), connection=connection)
+
+    def update(
+        self,
+        id: str,
+        *,
+        title: str | None = None,
+        metadata: Metadata | None = None,
+        merge: bool = False,
+        connection: Any = None,
+    ) -> None:
+        """Sets what is given. `merge` keeps the metadata's other keys."""
+        self.run(listing.update(self.operations, id, title, metadata, merge), connection=connection)
+
+    def update_turn(
+        self, id: str, seq: int, *, metadata: Metadata, merge: bool = False, connection: Any = None
+    ) -> None:
+        """Replaces a turn's metadata. `merge` keeps its other keys."""
+        self.run(listing.update_turn(self.operations, id, seq, metadata, merge), connection=connection)
+
+    def fork(self, id: str, new_id: str, at_seq: int | None = None, *, connection: Any = None) -> int:
+        """Copies the turns up to `at_seq`, with their summary, and returns the copy's last turn number."""
+        return self.run(branches.fork(self.operations, id, new_id, at_seq), connection=connection)
+
+    def copies(self, id: str, seq: int, *, connection: Any = None) -> list[str]:
+        """The other conversations that hold this turn, through forks."""
+        return self.run(branches.copies(self.operations, id, seq), connection=connection)
+
+    def sync(
+        self,
+        id: str,
+        messages: Sequence[object],
+        *,
+        user: str | None = None,
+        policy: str | Policy | None = None,
+        keep_replaced_as: str | None = None,
+        connection: Any = None,
+    ) -> int:
+        """Stores what is new in a whole history, and returns the last turn's number."""
+        program = branches.sync(self.operations, id, messages, user, policy, keep_replaced_as)
+        return self.run(program, connection=connection)
+
+    def facts(
+        self, id: str | None = None, *, user: str | None = None, connection: Any = None
+    ) -> list[KnownFact]:
+        """What is remembered of one conversation, or of all of a user's."""
+        return self.run(corrections.facts(self.operations, id, user), connection=connection)
+
+    def remember(self, id: str, text: str, *, connection: Any = None) -> KnownFact:
+        """Adds a fact."""
+        return self.run(corrections.remember(self.operations, id, text), connection=connection)
+
+    def forget(self, fact_id: str, *, connection: Any = None) -> None:
+        """Withdraws a fact for good. Its turn stays in the history."""
+        self.run(corrections.forget(self.operations, fact_id), connection=connection)
+
+    def export_user(self, user: str) -> dict[str, Any]:
+        """All that is held about a user. Saved as JSON, `turnfold import` reads it."""
+        return self.run(erasure.export_user(self.operations, user))
+
+    def delete_user(self, user: str, *, connection: Any = None) -> int:
+        """Erases the user's conversations, and returns how many. If it is cut short, call it again."""
+        return self.run(erasure.delete_user(self.operations, user), connection=connection)
+
+    def delete_tenant(self) -> int:
+        """The same for all of this tenant's conversations, and its policies. Its usage stays."""
+        return self.run(erasure.delete_tenant(self.operations))
+
+    def usage(self, since: date | None = None) -> list[Usage]:
+        """This tenant's model calls and tokens, by day and model."""
+        return self.run(accounts.usage(self.operations, since))
 
     def set_policy(self, policy: Policy) -> None:
         """Stores a policy under its name. Each conversation follows it from its next append or read."""
-        self.run(policies.store(policy))
+        self.run(policies.store(policy, tenant=self.operations.tenant))
 
     def get_policy(self, name: str = "default") -> Policy:
-        return self.run(policies.read(name))
+        return self.run(policies.read(name, self.operations.tenant))
 
-    def run(self, program: Program[T]) -> T:
+    def run(self, program: Program[T], *, connection: Any = None) -> T:
         """Runs one of `operations`, or a generator that combines several. Integrations are built on this."""
-        return self._database.run(program)
+        return self._database.run(program) if connection is None else run_in(connection, program)
 
     def close(self) -> None:
-        self.operations.publisher.close()
-        self._database.close()
+        if not self.operations.is_confined:
+            self.operations.publisher.close()
+            self._database.close()
 
     def __enter__(self) -> Self:
         return self

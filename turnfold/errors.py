@@ -27,6 +27,22 @@ class UnknownTurn(InvalidMessage):
     """The conversation has no turn with that number."""
 
 
+class UnknownConversation(InvalidMessage):
+    """There is no conversation with that id."""
+
+
+class ConversationExists(InvalidMessage):
+    """A fork was given an id that is in use."""
+
+
+class UserConflict(InvalidMessage):
+    """The conversation belongs to another user."""
+
+
+class UnknownFact(InvalidMessage):
+    """No fact has that id."""
+
+
 class InvalidPolicy(TurnfoldError):
     """A policy, step or selection is not valid, or no policy has that name."""
 

@@ -42,6 +42,7 @@ class Settings:
     max_depth: int = 100
     max_id_length: int = 256
     max_query_length: int = 200_000
+    max_metadata_bytes: int = 2**16
 
     image_tokens: int | None = None
     file_tokens: int | None = None

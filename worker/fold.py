@@ -19,7 +19,8 @@ from turnfold.policy.definition import stored_policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
-from turnfold.storage import folds, index, vectors
+from turnfold.storage import folds, index, user_memory, vectors
+from turnfold.storage.backlog import read_backlog
 from turnfold.storage.folds import Lease, Retry, Spent
 from turnfold.summarizers.narrowing import Narrowed
 from turnfold.worker import metrics, retries
@@ -95,12 +96,14 @@ class _Fold:
                     lease.conversation_id, lease.token, lease.reindex_from, lease.folded_through
                 )
             )
+        if lease.has_user:
+            self.database.run(user_memory.refresh(lease))
         if not lease.unfolded.is_due(policy):
             self._encode()
             return self._finish(None)
 
         window = model.window if model else self.settings.model_window
-        backlog = self.database.run(folds.read_backlog(lease, policy, window))
+        backlog = self.database.run(read_backlog(lease, policy, window))
         planned = plan(backlog)
         if planned is None:
             self._encode()

@@ -1,6 +1,7 @@
-"""The functions in turnfold/storage/sql. Run it to print those that a new migration must hold."""
+"""The functions in turnfold/storage/sql. Run it with a new migration's number to write its functions."""
 
 import re
+import sys
 
 from tests.support import ROOT
 
@@ -18,6 +19,8 @@ def declared():
 
 
 if __name__ == "__main__":
-    migrated = functions((ROOT / "migrations/sql").glob("*.sql"))
+    [revision], folder = sys.argv[1:], ROOT / "migrations/sql"
+    migrated = functions(path for path in folder.glob("*.sql") if path.name < revision)
     changed = [text for name, text in declared().items() if migrated.get(name) != text]
-    print("\n\n".join(text.replace("CREATE", "CREATE OR REPLACE", 1) for text in changed))
+    script = "\n\n".join(text.replace("CREATE", "CREATE OR REPLACE", 1) for text in changed)
+    (folder / f"{revision}_functions.sql").write_text(f"{script}\n", "utf-8")

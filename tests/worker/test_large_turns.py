@@ -1,6 +1,7 @@
 from tests.support.chats import user
 from turnfold import Policy
 from turnfold.storage import folds
+from turnfold.storage.backlog import read_backlog
 from turnfold.storage.database import Database
 
 
@@ -17,6 +18,6 @@ def test_a_fold_reads_a_backlog_of_images_in_parts_whatever_the_window(tf):
     tf.append("c", [user([image])] * 40)
     database = Database(tf.settings)
     lease = database.run(folds.claim("c", "worker", 30))
-    backlog = database.run(folds.read_backlog(lease, Policy(), 1_000_000))
+    backlog = database.run(read_backlog(lease, Policy(), 1_000_000))
     database.close()
     assert 10 < len(backlog.turns) < 20

@@ -25,6 +25,7 @@ from turnfold.policy.fold import plan
 from turnfold.policy.goals import Fit
 from turnfold.settings import DEFAULT_MODEL, LOCAL_MODEL, Settings
 from turnfold.storage import folds, inspection, status
+from turnfold.storage.backlog import read_backlog
 from turnfold.storage.statement import Program
 from turnfold.storage.status import Record
 from turnfold.storage.views import read_view
@@ -103,7 +104,7 @@ def _next_fold(lease: folds.Lease, pool: Record, settings: Settings) -> Program[
     if fold["quiet_in_seconds"] and not fold["due"]:
         # The next fold is the quiet one, which may cut deeper than `compact` would.
         lease = replace(lease, unfolded=lease.unfolded._replace(idle_seconds=policy.quiet_seconds))
-    if planned := plan((yield from folds.read_backlog(lease, policy, settings.model_window))):
+    if planned := plan((yield from read_backlog(lease, policy, settings.model_window))):
         view, goal = planned
         decision = engine.explain(
             view, goal, engine.StepResources(quota=quota, step_seconds=settings.step_seconds)

@@ -5,9 +5,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+from turnfold.tenants import Tenant
+
 if TYPE_CHECKING:
     from rich.console import Console
 
+tenant_option = click.option(
+    "--tenant",
+    metavar="NAME",
+    callback=lambda _context, _option, name: None if name is None else Tenant(name),
+    help="Work on this tenant's conversations.",
+)
 database_url_option = click.option(
     "--database-url", metavar="URL", help="Postgres to use. Default: TURNFOLD_DATABASE_URL."
 )

@@ -28,6 +28,8 @@ class NewTurn(NamedTuple):
     pinned: bool = False
     at: datetime | None = None
     has_thinking: bool = False
+    metadata: str | None = None  # as JSON
+    id: str | None = None  # only a restore gives one
 
 
 class _Refused(Exception):
@@ -103,14 +105,56 @@ def check_message(
         message = _plain(value, settings.max_depth, walk)
         _check_shape(message, walk.binary_keys)
     except _Refused as refused:
-        where = f" at {''.join(reversed(refused.path)).lstrip('.')[:120]}" if refused.path else ""
-        if refused.limit:
-            raise LimitExceeded(
-                f"{label} {refused.cause}{_limit(refused.limit, settings)} {_NOTHING_STORED}"
-            ) from None
-        raise InvalidMessage(f"{label}{where} {refused.cause}. {_NOTHING_STORED}") from None
+        raise _refusal(refused, label, settings) from None
     checked: Message = message
     return checked
+
+
+def check_metadata(value: object, settings: Settings, label: str = "metadata") -> str:
+    """Returns it as JSON."""
+    if not isinstance(value, Mapping):
+        raise InvalidMessage(f"{label} is of type {type(value).__name__}; pass a dict. {_NOTHING_STORED}")
+    too_large = f"{label} has too many bytes{_limit('max_metadata_bytes', settings)} {_NOTHING_STORED}"
+    try:
+        walk = _Walk(settings.max_metadata_bytes)
+        text = to_json(_plain(value, settings.max_depth, walk))
+        if walk.binary_keys:
+            raise _Refused("holds a value of type bytes, which is not JSON")
+    except ValueError:
+        raise InvalidMessage(f"{label} holds a number too long for JSON. {_NOTHING_STORED}") from None
+    except _Refused as refused:
+        is_large = refused.limit == "max_message_bytes"
+        raise (LimitExceeded(too_large) if is_large else _refusal(refused, label, settings)) from None
+    if len(text.encode()) > settings.max_metadata_bytes:
+        raise LimitExceeded(too_large)
+    return text
+
+
+def with_metadata(batch: list[NewTurn], metadata: object, settings: Settings) -> list[NewTurn]:
+    """One dict for all the turns, or a list with a dict or None for each."""
+    if not isinstance(metadata, list | tuple):
+        texts: list[str | None] = [check_metadata(metadata, settings)] * len(batch)
+    elif len(metadata) == len(batch):
+        texts = [
+            None if each is None else check_metadata(each, settings, f"metadata {number} of {len(batch)}")
+            for number, each in enumerate(metadata, 1)
+        ]
+    else:
+        raise InvalidMessage(
+            f"metadata is a list of {len(metadata):,} for {len(batch):,} messages; "
+            f"pass one dict for all, or one for each. {_NOTHING_STORED}"
+        )
+    if (total := sum(len(text or "") for text in texts)) > settings.max_batch_bytes:
+        limit = _limit("max_batch_bytes", settings)
+        raise LimitExceeded(f"the batch's metadata has {total:,} bytes{limit} {_NOTHING_STORED}")
+    return [turn._replace(metadata=text) for turn, text in zip(batch, texts, strict=True)]
+
+
+def _refusal(refused: _Refused, label: str, settings: Settings) -> InvalidMessage:
+    if refused.limit:
+        return LimitExceeded(f"{label} {refused.cause}{_limit(refused.limit, settings)} {_NOTHING_STORED}")
+    where = f" at {''.join(reversed(refused.path)).lstrip('.')[:120]}" if refused.path else ""
+    return InvalidMessage(f"{label}{where} {refused.cause}. {_NOTHING_STORED}")
 
 
 def new_turn(

@@ -1,10 +1,14 @@
 """A turn is one stored message."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cache
+from typing import Any
 
 from turnfold.formats import Message
+
+Metadata = Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -14,6 +18,10 @@ class Turn:
     created_at: datetime | None = None  # in the speaker's offset, so that its date is the speaker's
     tokens: int = 0
     pinned: bool = False
+    # Only `history` and `search` fill these, so no step can see them.
+    id: str | None = field(default=None, compare=False)
+    metadata: dict[str, Any] = field(default_factory=dict, compare=False)
+    conversation: str | None = field(default=None, compare=False)
 
     def __init__(
         self,
@@ -22,6 +30,9 @@ class Turn:
         created_at: datetime | None = None,
         tokens: int = 0,
         pinned: bool = False,
+        id: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        conversation: str | None = None,
     ) -> None:
         # Every read makes dozens, and the generated constructor of a frozen class takes twice as long.
         _set_seq(self, seq)
@@ -29,11 +40,21 @@ class Turn:
         _set_created_at(self, created_at)
         _set_tokens(self, tokens)
         _set_pinned(self, pinned)
+        _set_id(self, id)
+        _set_metadata(self, metadata or {})
+        _set_conversation(self, conversation)
 
 
-_set_seq, _set_message, _set_created_at, _set_tokens, _set_pinned = (
-    vars(Turn)[field.name].__set__ for field in fields(Turn)
-)
+(
+    _set_seq,
+    _set_message,
+    _set_created_at,
+    _set_tokens,
+    _set_pinned,
+    _set_id,
+    _set_metadata,
+    _set_conversation,
+) = (vars(Turn)[each.name].__set__ for each in fields(Turn))
 
 
 def offset_of(moment: datetime) -> int:

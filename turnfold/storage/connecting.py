@@ -20,6 +20,10 @@ _OURS: dict[str | None, type[errors.TurnfoldError]] = {
     "TF004": errors.LimitExceeded,
     "TF005": errors.ConversationChanged,
     "TF007": errors.BudgetExceeded,
+    "TF008": errors.UserConflict,
+    "TF009": errors.UnknownConversation,
+    "TF010": errors.ConversationExists,
+    "TF011": errors.UnknownTurn,
 }
 _MISSING_OBJECT = ("3F000", "42P01", "42883", "42703")
 _REFUSALS: dict[str | None, str] = {

@@ -1,4 +1,4 @@
-"""The statements of one fold: claim, read, and finish or hand back."""
+"""The statements of one fold: claim, and finish or hand back."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -8,28 +8,18 @@ from uuid import UUID
 
 from turnfold.formats import FORMATS
 from turnfold.messages.checks import to_json
-from turnfold.messages.turn import Turn
-from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
-from turnfold.policy.fold import Backlog, Folded, plan
+from turnfold.policy.fold import Folded
 from turnfold.policy.view import Summary
 from turnfold.recall.analyzer import with_encoder
 from turnfold.steps.facts import facts_json
 from turnfold.storage.statement import Program, Statement
-from turnfold.storage.turns import OFFSET_COLUMN, to_turns
-from turnfold.storage.views import read_withdrawals, to_summary
+from turnfold.storage.views import to_summary
 
-_CHUNK_TURNS, _CHUNK_BYTES = 400, 16 * 2**20
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
 _AS_NAMED += ["state_items", "format", "reader"]
 
 _CLAIM = "SELECT turnfold.take_lease(%s, %s, %s, %s), date_part('epoch', clock_timestamp())"
-_READ = f"""
-SELECT seq, tokens, pinned, at, body, {OFFSET_COLUMN} FROM turnfold.read_turns(
-    %(id)s, %(after)s, %(from)s,
-    least(%(through)s, turnfold.first_beyond(%(id)s, %(from)s, %(through)s, %(bytes)s) + 1), %(tokens)s
-) f
-"""
 _FINISH = (
     "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"
 )
@@ -86,6 +76,8 @@ class Lease:
     follows_lapse: bool = False
     stalls: int = 0
     rebuilding: bool = False
+    corrections: str | None = None  # as JSON
+    has_user: bool = False
 
 
 @dataclass
@@ -140,6 +132,8 @@ def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
         follows_lapse=row["alone"] is not None,
         stalls=row["stalls"] or 0,
         rebuilding=rebuilding,
+        corrections=json.dumps(row["corrections"]) if row["corrections"] else None,
+        has_user=row["user_id"] is not None,
         error_kind=row["error_kind"],
         piece_window=row["piece_window"],
         reindex_from=row["reindex_from"],
@@ -150,38 +144,6 @@ def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
         provider_paused=state["pool_paused"],
         others_succeeded=state["others_succeeded"],
     )
-
-
-def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
-    """Reads about one window of turns, and more only if that holds no place to cut."""
-    summary = lease.summary
-    turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
-    compresses, size = policy.compresses, _CHUNK_BYTES
-    withdrawals = (yield from read_withdrawals(lease.conversation_id)) if lease.rebuilding else ()
-
-    def read(after: int, count_from: int) -> Program[list[Turn]]:
-        params = {"id": lease.conversation_id, "after": after, "from": count_from, "tokens": tokens}
-        params |= {"through": min(count_from + turns, lease.last_seq), "bytes": size}
-        return to_turns((yield Statement(_READ, params, binary=True)))
-
-    while True:
-        loaded = yield from read(summary.start_after, summary.read_through)
-        dropped = []
-        if compresses and summary.covered_through < summary.start_after:
-            dropped = yield from read(
-                summary.covered_through, summary.resume.seq if summary.resume else summary.covered_through
-            )
-        backlog = Backlog(
-            policy, summary, loaded, lease.last_seq, lease.newest_user, lease.unfolded, dropped, withdrawals
-        )
-        read_all = all(part[-1].seq == lease.last_seq for part in (loaded, dropped) if part)
-        # The second test ends the loop when a rewind has taken turns away since the claim.
-        if read_all or turns > 2**40:
-            return backlog
-        planned = plan(backlog)
-        if planned and (planned[1].has_unread(summary) or not compresses):
-            return backlog
-        turns, tokens, size = turns * 4, min(tokens * 4, 2**60), min(size * 4, 2**60)
 
 
 def finish(

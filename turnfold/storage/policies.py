@@ -1,10 +1,11 @@
-"""Named policies."""
+"""Named policies. The default tenant's are shared, and another tenant's own stand in front of them."""
 
 from turnfold.errors import InvalidPolicy
 from turnfold.messages.checks import to_json
 from turnfold.policy.definition import Policy, stored_policy
 from turnfold.policy.fields import check_name
 from turnfold.storage.statement import Program, Statement
+from turnfold.tenants import DEFAULT, Tenant, name_in
 from turnfold.text.spelling import suggest
 
 _STORE = """
@@ -23,9 +24,15 @@ _ADDITIONS: tuple[str, ...] = ("layout", "keep_thinking", "keep_secrets", "timez
 _ADDITIONS += ("keep_tokens", "quiet_seconds", "quiet_tokens")
 # Postgres reads a name with no region, such as CET, as an abbreviation, which has no summer time.
 _ZONES = "SELECT name FROM pg_timezone_names WHERE strpos(name, '/') > 0 OR name = 'UTC'"
+_VISIBLE = """
+SELECT name, turnfold.policy_text(p) FROM turnfold.policies p
+WHERE turnfold.tenant_of(name) IN ('default', %s)
+ORDER BY turnfold.tenant_of(name) <> 'default', name
+"""
+_ONE = "SELECT turnfold.policy_text(p) FROM turnfold.policies p WHERE name = turnfold.policy_key(%s, %s)"
 
 
-def store(*policies: Policy) -> Program[None]:
+def store(*policies: Policy, tenant: Tenant = DEFAULT) -> Program[None]:
     """Stores all of them or none."""
     for policy in policies:
         if not isinstance(policy, Policy):
@@ -34,7 +41,7 @@ def store(*policies: Policy) -> Program[None]:
     yield from _check_zones({policy.timezone for policy in policies if policy.timezone})
     rows = [
         (
-            p.name,
+            tenant.key(p.name),
             to_json({name: value for name, value in p.to_dict().items() if name not in _ADDITIONS}),
             to_json({name: getattr(p, name) for name in _ADDITIONS}),
             p.threshold,
@@ -59,15 +66,15 @@ def _check_zones(zones: set[str]) -> Program[None]:
             )
 
 
-def read_all() -> Program[dict[str, Policy]]:
-    rows = yield Statement("SELECT name, turnfold.policy_text(p) FROM turnfold.policies p ORDER BY name")
-    return {name: stored_policy(definition) for name, definition in rows}
+def read_all(tenant: Tenant = DEFAULT) -> Program[dict[str, Policy]]:
+    rows = yield Statement(_VISIBLE, (tenant.name,))
+    return {name_in(key): stored_policy(definition) for key, definition in rows}
 
 
-def read(name: str) -> Program[Policy]:
+def read(name: str, tenant: Tenant = DEFAULT) -> Program[Policy]:
     check_name("policy", name)
-    rows = yield Statement("SELECT turnfold.policy_text(p) FROM turnfold.policies p WHERE name = %s", (name,))
+    rows = yield Statement(_ONE, (tenant.key(""), name))
     if not rows:
-        names = yield Statement("SELECT name FROM turnfold.policies ORDER BY name")
-        raise InvalidPolicy(f"there is no policy named {name!r}{suggest(name, [row[0] for row in names])}.")
+        names = [name_in(key) for key, _ in (yield Statement(_VISIBLE, (tenant.name,)))]
+        raise InvalidPolicy(f"there is no policy named {name!r}{suggest(name, sorted(set(names)))}.")
     return stored_policy(rows[0][0])

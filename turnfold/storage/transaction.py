@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -12,7 +13,16 @@ from psycopg.rows import tuple_row
 
 from turnfold.errors import InvalidMessage
 from turnfold.storage.connecting import translate
-from turnfold.storage.statement import Rows, Statement
+from turnfold.storage.database import drive, drive_async
+from turnfold.storage.statement import Program, Rows, Statement, T
+
+
+def run_in(connection: Any, program: Program[T]) -> T:
+    return drive(program, partial(execute_in, connection))
+
+
+async def run_in_async(connection: Any, program: Program[T]) -> T:
+    return await drive_async(program, partial(execute_in_async, connection))
 
 
 def execute_in(connection: Any, statement: Statement) -> Rows:

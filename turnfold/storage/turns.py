@@ -8,10 +8,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from turnfold.formats import Message
-from turnfold.messages.checks import NewTurn
+from turnfold.messages.checks import MAX_SEQ, NewTurn
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn, offset_of, zone_at
 from turnfold.storage.statement import Program, Rows, Statement
+from turnfold.tenants import name_in
 from turnfold.text.tokens import Counter, count_text
 
 _MESSAGE = itemgetter(4)
@@ -20,30 +21,37 @@ _PARSED_AT_ONCE = 2**20  # characters
 _STORE = (
     "turnfold.write_turns(%s, %s::json, %s::text[], %s::integer[], %s::boolean[], %s::timestamptz[], %s, %s"
 )
-_OFFSETS = "offsets => %s::smallint[]"
-_APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true, {_OFFSETS})"
+_DETAILS = "offsets => %s::smallint[], metadata => %s::json, ids => %s::uuid[], user_key => %s"
+_APPEND = f"SELECT * FROM {_STORE}, request => %s::json, briefly => true, {_DETAILS})"
 _APPEND_PLAIN = f"SELECT * FROM {_STORE}, briefly => true)"  # each parameter costs the driver time
+_APPEND_FOR_USER = f"SELECT * FROM {_STORE}, briefly => true, user_key => %s)"
 _APPEND_AFTER = (
     f"SELECT * FROM {_STORE}, true, %s::integer, %s::text[], %s::boolean[], %s::json, "
-    f"briefly => true, {_OFFSETS})"
+    f"briefly => true, {_DETAILS})"
 )
 # The append takes the rewind's result, which orders the two.
 _REPLACE = f"""
 SELECT stored.last_seq, rewound.due OR stored.wake
 FROM turnfold.rewind(turnfold.lock_briefly(%s), %s, %s) rewound,
-    {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[], {_OFFSETS}) stored
+    {_STORE}, true, rewound.last_seq, %s::text[], %s::boolean[], {_DETAILS}) stored
 """
 _APPEND_IN_TRANSACTION = (
-    f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json, {_OFFSETS})"
+    f"SELECT *, pg_current_xact_id()::text FROM {_STORE}, request => %s::json, {_DETAILS})"
 )
 
 # For the rows `f` of a function whose columns release 1 depends on, so that it cannot gain one.
 OFFSET_COLUMN = "(SELECT utc_offset FROM turnfold.turns WHERE conversation_id = %(id)s AND seq = f.seq)"
 
-_COLUMNS = "seq, CASE WHEN counted THEN tokens END, pinned, created_at, message::text, utc_offset"
-_HISTORY = (
-    f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s AND seq > %s ORDER BY seq LIMIT %s"
-)
+_COLUMNS = """
+seq, CASE WHEN counted THEN tokens END, pinned, created_at, message::text, utc_offset,
+turnfold.turn_id(id, conversation_id, seq, created_at)::text, metadata::text, conversation_id
+"""
+_BETWEEN = f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s AND seq > %s AND seq <= %s"
+_AT = f"""
+SELECT t.* FROM unnest(%s::text[], %s::integer[]) WITH ORDINALITY w (key, turn, place), LATERAL (
+    SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = w.key AND seq = w.turn LIMIT 1
+) t ORDER BY w.place
+"""
 _NEWEST = f"SELECT {_COLUMNS} FROM turnfold.turns WHERE conversation_id = %s ORDER BY seq DESC LIMIT %s"
 # The newest turns, those with the given keys, and those at the given places.
 _KEYED = """
@@ -77,12 +85,15 @@ def append(
     policy: str | None = None,
     in_transaction: bool = False,
     request: str | None = None,
+    user: str | None = None,
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
-    columns, offsets = _columns(turns)
-    params = (conversation_id, *columns, key, policy, request, offsets)
-    if not (in_transaction or request or offsets):
-        sql, params = _APPEND_PLAIN, params[:-2]
+    columns, details = _columns(turns)
+    params = (conversation_id, *columns, key, policy)
+    if in_transaction or request or any(details):
+        params += (request, *details, user)
+    else:
+        sql, params = (_APPEND_FOR_USER, (*params, user)) if user else (_APPEND_PLAIN, params)
     rows = yield Statement(sql, params, patient=len(turns) > 1000, hot=True)
     return Appended(*rows[0])
 
@@ -97,28 +108,42 @@ def append_after(
     keys: Sequence[str | None] | None = None,
     redacted: Sequence[bool] | None = None,
     request: str | None = None,
+    user: str | None = None,
 ) -> Program[Appended]:
     """Raises ConversationChanged unless the last turn is `last_seq`, or else `after`. Later turns go.
 
     `keys` and `redacted` are for restores.
     """
     extras = [None if values is None else list(values) for values in (keys, redacted)]
-    columns, offsets = _columns(turns)
+    columns, details = _columns(turns)
     stored = (conversation_id, *columns, None, policy)
     if last_seq in (None, after):
         rows = yield Statement(
-            _APPEND_AFTER, (*stored, after, *extras, request, offsets), patient=len(turns) > 1000
+            _APPEND_AFTER, (*stored, after, *extras, request, *details, user), patient=len(turns) > 1000
         )
     else:
         rows = yield Statement(
-            _REPLACE, (conversation_id, after, last_seq, *stored, *extras, offsets), patient=True
+            _REPLACE, (conversation_id, after, last_seq, *stored, *extras, *details, user), patient=True
         )
     return Appended(*rows[0])
 
 
-def history(conversation_id: str, after: int = 0, limit: int | None = None) -> Program[list[Turn]]:
-    rows = yield Statement(_HISTORY, (conversation_id, after, limit), binary=True, patient=limit is None)
-    return _exact_turns(rows)
+def history(
+    conversation_id: str, after: int = 0, limit: int | None = None, before: int | None = None
+) -> Program[list[Turn]]:
+    """Oldest first. With `before`, the limit keeps those nearest to it."""
+    sql = f"{_BETWEEN} ORDER BY seq {'' if before is None else 'DESC'} LIMIT %s"
+    params = (conversation_id, after, MAX_SEQ if before is None else before - 1, limit)
+    rows = yield Statement(sql, params, binary=True, patient=limit is None)
+    return _exact_turns(rows if before is None else rows[::-1])
+
+
+def at(places: Sequence[tuple[str, int]]) -> Program[list[Turn]]:
+    """By conversation and number, in the order given. Those that are gone are left out."""
+    if not places:
+        return []
+    params = [list(column) for column in zip(*places, strict=True)]
+    return _exact_turns((yield Statement(_AT, params, binary=True)))
 
 
 def newest(conversation_id: str, limit: int) -> Program[list[Turn]]:
@@ -170,8 +195,13 @@ def _exact_turns(rows: Rows) -> list[Turn]:
             at.astimezone(zone_at(offset)),
             count_message(message) if tokens is None else tokens,
             pinned,
+            id,
+            metadata and json.loads(metadata),
+            name_in(key),
         )
-        for (seq, tokens, pinned, at, _, offset), message in zip(rows, messages, strict=True)
+        for (seq, tokens, pinned, at, _, offset, id, metadata, key), message in zip(
+            rows, messages, strict=True
+        )
     ]
 
 
@@ -183,12 +213,12 @@ def parse_messages(texts: list[str]) -> list[Message]:
     return messages
 
 
-def _columns(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], str | None]:
-    """The arrays that `_STORE` takes, and the offsets.
+def _columns(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
+    """The arrays that `_STORE` takes, and the first three of `_DETAILS`.
 
     Array literals written here cost a tenth of what the driver's adapter does. None holds user text.
     """
-    texts, roles, counts, pins, times, _ = zip(*turns, strict=True) if turns else ((),) * 6
+    texts, roles, counts, pins, times, _, metadata, ids = zip(*turns, strict=True) if turns else ((),) * 8
     instants = offsets = None
     if any(times):
         # In UTC, since Postgres refuses some offsets that Python allows.
@@ -200,4 +230,8 @@ def _columns(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], str | No
         f"{{{','.join(map(str, counts))}}}",
         f"{{{','.join(['t' if pin else 'f' for pin in pins])}}}",
         instants,
-    ), offsets
+    ), (
+        offsets,
+        f"[{','.join([text or 'null' for text in metadata])}]" if any(metadata) else None,
+        f"{{{','.join([id or 'NULL' for id in ids])}}}" if any(ids) else None,
+    )

@@ -135,7 +135,7 @@ BEGIN
         r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
     SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
-    FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = c.policy WHERE c.id = context.conversation_id;
+    FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy) WHERE c.id = context.conversation_id;
     IF policy ->> 'layout' <> 'default' THEN
         RAISE 'turnfold.context cannot give the % layout; read this conversation through the Python client.', policy ->> 'layout'
             USING ERRCODE = 'TF006';

@@ -20,6 +20,7 @@ DECLARE
 BEGIN
     c.edits := c.edits + 1;
     PERFORM turnfold.unindex_after(c.id, keep_through);
+    PERFORM turnfold.drop_user_memory(c.id);
     -- Regenerating a reply, the usual case, reaches no summary.
     IF c.draft_generation IS NOT NULL OR c.generation > 0 OR EXISTS (
         SELECT FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.number = c.summary AND s.reach > keep_through
@@ -78,7 +79,7 @@ DECLARE
     had integer;
 BEGIN
     SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
-    UPDATE turnfold.turns t SET message = blank, tokens = blank_tokens, counted = true, redacted = true
+    UPDATE turnfold.turns t SET message = blank, tokens = blank_tokens, counted = true, redacted = true, metadata = NULL
     WHERE t.conversation_id = conversation AND t.seq = turn AND sha256(convert_to(t.message::text, 'UTF8')) = was;
     IF NOT FOUND THEN
         RETURN NULL;
@@ -104,6 +105,7 @@ BEGIN
     DELETE FROM turnfold.index_outlines WHERE conversation_id = conversation;
     DELETE FROM turnfold.index_batches WHERE conversation_id = conversation;
     DELETE FROM turnfold.index_postings WHERE conversation_id = conversation;
+    DELETE FROM turnfold.user_memory WHERE conversation_id = conversation;
     DELETE FROM turnfold.facts WHERE conversation_id = conversation;
     DELETE FROM turnfold.summaries WHERE conversation_id = conversation;
     DELETE FROM turnfold.turns WHERE conversation_id = conversation;

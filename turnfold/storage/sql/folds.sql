@@ -1,65 +1,6 @@
 -- A worker changes a conversation only through one of these statements, never in an open transaction,
 -- so a worker that freezes holds no lock that an append could wait for.
 
--- Returns NULL if no fold is due, or if another worker has it. Workers of release 1 name no analyzer.
-CREATE FUNCTION turnfold.take_lease(
-    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
-) RETURNS json
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
-DECLARE
-    until constant timestamptz := clock_timestamp() + make_interval(secs => lease_seconds);
-    c turnfold.conversations;
-BEGIN
-    UPDATE turnfold.conversations SET
-        lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
-        -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
-        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL,
-        -- After one lapse a fold computes alone in its worker, so a second lapse at such a time is its own doing.
-        stalls = CASE WHEN lease IS NOT NULL AND alone THEN 2 ELSE stalls END,
-        alone = CASE WHEN lease IS NOT NULL THEN false END,
-        -- Workers with different analyzers would undo each other's work, so a mixed pool only notes the mix.
-        analyzer = CASE WHEN analyzer = own_analyzer OR turnfold.indexed_through(id) = 0
-            OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
-        reindex_from = CASE
-            WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
-            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 WHEN own_analyzer IS NOT NULL THEN reindex_from END
-    WHERE id = conversation AND due_at IS NOT NULL
-        AND (lease IS NULL OR lease_until < clock_timestamp())
-        AND (retry_at IS NULL OR retry_at <= clock_timestamp())
-    RETURNING * INTO c;
-    RETURN CASE WHEN FOUND THEN turnfold.lease_state(c, own_analyzer IS NULL) END;
-END $$;
-
-CREATE FUNCTION turnfold.all_workers_use(own_analyzer text) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-    SELECT own_analyzer IS NOT NULL
-        AND NOT EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now() AND analyzer IS DISTINCT FROM own_analyzer)
-$$;
-
--- All that a fold starts from. Release 1 refuses a further key here, and a policy's later fields.
-CREATE FUNCTION turnfold.lease_state(c turnfold.conversations, for_release_1 boolean DEFAULT false) RETURNS json
-LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
-BEGIN
-    RETURN (
-        SELECT json_build_object(
-            'conversation', c,
-            'policy', (
-                SELECT CASE WHEN for_release_1 THEN q.definition::text ELSE turnfold.policy_text(q) END
-                FROM turnfold.policies q WHERE q.name = c.policy
-            ),
-            'summary', (
-                SELECT s FROM turnfold.summaries s WHERE s.conversation_id = c.id
-                    AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
-            ),
-            'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
-            'pool_failures', p.failures,
-            'pool_pauses', p.pauses,
-            'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
-            'others_succeeded', coalesce(p.succeeded_at > c.failing_since, false)
-        ) FROM turnfold.pool p WHERE p.id
-    );
-END $$;
-
 -- Turns after `after_seq`, up to `max_turns` and about `max_tokens` past `count_from`.
 CREATE FUNCTION turnfold.read_turns(
     conversation text, after_seq integer, count_from integer, through integer, max_tokens bigint
@@ -93,7 +34,7 @@ DECLARE
     due_now timestamptz;
 BEGIN
     SELECT clock_timestamp() INTO due_now FROM turnfold.policies p
-    WHERE p.name = c.policy AND (
+    WHERE p.name = turnfold.policy_key(c.id, c.policy) AND (
         num_nonnulls(c.requested_seq, c.draft_generation, c.reindex_from) > 0 OR (may_be_due AND turnfold.is_over_threshold(c, p))
     );
     UPDATE turnfold.conversations SET
@@ -186,7 +127,7 @@ BEGIN
     -- A pause gets one fold, even if that leaves much. One that began after this fold fell due has yet to have it.
     IF c.quiet_at IS NOT NULL AND NOT more THEN
         UPDATE turnfold.conversations SET quiet_at = (
-            SELECT quiet FROM turnfold.policies p, turnfold.quiet_time(c, p) quiet WHERE p.name = c.policy AND quiet > c.due_at
+            SELECT quiet FROM turnfold.policies p, turnfold.quiet_time(c, p) quiet WHERE p.name = turnfold.policy_key(c.id, c.policy) AND quiet > c.due_at
         ) WHERE id = conversation;
     END IF;
 

@@ -9,7 +9,7 @@ BEGIN
         c.last_seq, c.last_user_seq, c.due_at IS NOT NULL, p.definition::text, s.text, s.facts_text, s.tokens,
         s.through, s.start_after, s.held, s.anchor, s.anthropic, s.changes, s.trimmed_chars, s.seen_seq
     )::text FROM turnfold.conversations c
-    JOIN turnfold.policies p ON p.name = c.policy
+    JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
     WHERE c.id = conversation;
     RETURN QUERY SELECT v.seq, v.tokens, v.pinned, v.role, v.at, v.message

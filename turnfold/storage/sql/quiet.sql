@@ -23,7 +23,7 @@ BEGIN
         SELECT * FROM turnfold.conversations WHERE quiet_at <= now() AND due_at IS NULL
         ORDER BY quiet_at LIMIT most FOR NO KEY UPDATE SKIP LOCKED
     LOOP
-        SELECT turnfold.quiet_time(c, p) INTO quiet FROM turnfold.policies p WHERE p.name = c.policy;
+        SELECT turnfold.quiet_time(c, p) INTO quiet FROM turnfold.policies p WHERE p.name = turnfold.policy_key(c.id, c.policy);
         due := CASE WHEN quiet <= now() THEN now() END;
         UPDATE turnfold.conversations SET quiet_at = quiet, due_at = due, sweep_at = due WHERE id = c.id;
         seen := seen + 1;

@@ -1,12 +1,12 @@
-"""What the clients do, as programs. The sync and async clients differ only in how they run them."""
+"""A tenant's appends, reads and edits."""
 
+import copy
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from turnfold import recalling
 from turnfold.assembly.assemble import Draft
 from turnfold.assembly.division import Division
 from turnfold.assembly.requests import RecentReads
@@ -16,9 +16,18 @@ from turnfold.encoders.registry import Encoder
 from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
 from turnfold.formats import as_written, role_of
 from turnfold.memory.reuse import RecentResults
-from turnfold.messages.checks import MAX_SEQ, NewTurn, check_id, check_number, check_query, new_turns
+from turnfold.messages.checks import (
+    MAX_SEQ,
+    NewTurn,
+    check_id,
+    check_number,
+    check_query,
+    new_turns,
+    with_metadata,
+)
 from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
+from turnfold.operations.recalling import recall, recall_again, search
 from turnfold.plugins import load_plugins
 from turnfold.policy.definition import Policy
 from turnfold.policy.engine import StepResources
@@ -26,16 +35,19 @@ from turnfold.policy.fields import check_name
 from turnfold.settings import Settings
 from turnfold.storage import edits, policies, schedule, turns
 from turnfold.storage.publisher import Publisher
-from turnfold.storage.statement import Program, T, Work
+from turnfold.storage.statement import Program, Work
 from turnfold.storage.views import Read, read_view
+from turnfold.tenants import DEFAULT, Tenant
 from turnfold.text.tokens import Counter, count_text
-
-__all__ = ["Operations", "Program", "T", "deadline_after", "pauses"]
 
 
 class Operations:
+    """Methods take a tenant's own ids. All that is below them takes keys."""
+
     def __init__(self, settings: Settings, count: Counter | None, encoder: Encoder | None = None) -> None:
         self.settings = settings
+        self.tenant = DEFAULT
+        self.is_confined = False
         self.publisher = Publisher(settings)
         self._resources = StepResources(count=counter(settings, count), step_seconds=settings.step_seconds)
         self._reads = RecentReads()
@@ -44,6 +56,34 @@ class Operations:
         chosen = settings.encoder if encoder is None else encoder
         self._encoder = None if chosen is None else ClientEncoder(chosen)
         count_text("")  # loads the vocabulary now, so that the first request does not wait for it
+
+    def confined_to(self, tenant: str) -> Self:
+        if self.is_confined:
+            raise InvalidMessage(
+                "this client is confined to a tenant; call tenant() on the one that made it."
+            )
+        confined = copy.copy(self)
+        confined.tenant, confined.is_confined = Tenant(tenant), True
+        return confined
+
+    @property
+    def count(self) -> Counter:
+        return self._resources.count
+
+    def key(self, name: object, what: str = "conversation id") -> str:
+        return self.tenant.key(check_id(name, self.settings, what))
+
+    def policy_name(self, policy: object) -> Program[str | None]:
+        """Workers follow the stored policy, so an object that differs from it would be silently ignored."""
+        name: Any = policy.name if isinstance(policy, Policy) else policy
+        if name is None:
+            return None
+        check_name("policy", name)
+        if isinstance(policy, Policy) and (yield from policies.read(name, self.tenant)) != policy:
+            raise InvalidPolicy(
+                f"policy {name!r} is stored with other values; call set_policy. Nothing was stored."
+            )
+        return str(name)
 
     def append(
         self,
@@ -54,19 +94,20 @@ class Operations:
         pinned: bool = False,
         policy: object = None,
         joined: bool = False,
+        user: object = None,
+        metadata: object = None,
     ) -> Program[int]:
-        check_id(id, self.settings)
+        id = self.key(id)
         if key is not None:
             check_id(key, self.settings, "key")
         batch = new_turns(messages, self.settings, pinned=bool(pinned), at=at)
-        name: Any = policy.name if isinstance(policy, Policy) else policy
-        if name is not None:
-            check_name("policy", name)
-        if isinstance(policy, Policy):
-            yield from _check_stored(policy)
+        if metadata is not None:
+            batch = with_metadata(batch, metadata, self.settings)
+        owner = None if user is None else self.key(user, "user")
+        name = None if policy is None else (yield from self.policy_name(policy))
         request = self._reads.behind(id, batch)
         appended = yield from turns.append(
-            id, batch, key=key, policy=name, in_transaction=joined, request=request
+            id, batch, key=key, policy=name, in_transaction=joined, request=request, user=owner
         )
         self._reads.note_append(id, batch)
         if appended.became_due:
@@ -83,13 +124,23 @@ class Operations:
         keys: Sequence[str | None] | None = None,
         redacted: Sequence[bool] | None = None,
         policy: str | None = None,
+        user: object = None,
     ) -> Program[int]:
         """Puts `batch` in place of the turns after `after`, if the conversation still ends at `last_seq`."""
+        id, owner = self.key(id), None if user is None else self.key(user, "user")
         if after < last_seq:
-            self._forget(id)
+            self.drop_cached(id)
         request = self._reads.behind(id, batch)
         appended = yield from turns.append_after(
-            id, batch, after, last_seq=last_seq, policy=policy, keys=keys, redacted=redacted, request=request
+            id,
+            batch,
+            after,
+            last_seq=last_seq,
+            policy=policy,
+            keys=keys,
+            redacted=redacted,
+            request=request,
+            user=owner,
         )
         self._reads.note_append(id, batch)
         if appended.became_due:
@@ -97,9 +148,14 @@ class Operations:
         return appended.last_seq
 
     def context(
-        self, id: str, max_tokens: int | None, query: str | None, recall_tokens: int | None = None
+        self,
+        id: str,
+        max_tokens: int | None,
+        query: str | None,
+        recall_tokens: int | None = None,
+        scope: str = "conversation",
     ) -> Program[Context]:
-        check_id(id, self.settings)
+        id = self.key(id)
         if max_tokens is not None:
             check_number(max_tokens, "max_tokens")
         if recall_tokens is not None:
@@ -116,11 +172,11 @@ class Operations:
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         draft = _draft(read, max_tokens, count)
         matching = None
-        if draft.recalled_before is not None and (yield from recalling.recall_again(id, draft)):
+        if draft.recalled_before is not None and (yield from recall_again(id, draft)):
             self._results.forget(id)
         elif query:
             fit = partial(self._fit, id, draft)
-            matching = yield from recalling.recall(id, query, draft, recall_tokens, self._encoder, fit)
+            matching = yield from recall(id, query, draft, recall_tokens, self._encoder, fit)
         else:
             yield from self._fit(id, draft, None)
         context = draft.finish(due=read.due)
@@ -141,30 +197,32 @@ class Operations:
         else:
             self._results.forget(id)
 
-    def history(self, id: str, after: int, limit: int | None) -> Program[list[Turn]]:
+    def history(
+        self, id: str, after: int, limit: int | None, before: int | None = None
+    ) -> Program[list[Turn]]:
         limit = None if limit is None else check_number(limit, "limit")
-        return _as_written(turns.history(check_id(id, self.settings), check_number(after, "after"), limit))
+        before = None if before is None else check_number(before, "before")
+        return _as_written(turns.history(self.key(id), check_number(after, "after"), limit, before))
 
     def newest(self, id: str, limit: int) -> Program[list[Turn]]:
-        return turns.newest(id, limit)
+        return turns.newest(self.key(id), limit)
 
     def keyed_turns(
         self, id: str, keys: list[str], newest: int, seqs: range
     ) -> Program[list[turns.KeyedTurn]]:
-        return turns.keyed(id, keys, newest, seqs)
+        return turns.keyed(self.key(id), keys, newest, seqs)
 
-    def search(self, id: str, query: str, limit: int) -> Program[list[Turn]]:
+    def search(self, id: str, query: str, limit: int, scope: str = "conversation") -> Program[list[Turn]]:
         query = check_query(query, self.settings)
-        return _as_written(
-            recalling.search(check_id(id, self.settings), query, check_number(limit, "limit"), self._encoder)
-        )
+        return _as_written(search(self.key(id), query, check_number(limit, "limit"), self._encoder))
 
     def compact(self, id: str) -> Program[None]:
-        if (yield from schedule.request_fold(check_id(id, self.settings))):
+        id = self.key(id)
+        if (yield from schedule.request_fold(id)):
             self.publisher.wake(id)
 
     def is_caught_up(self, id: str, deadline: float) -> Program[bool]:
-        state = yield from schedule.fold_state(check_id(id, self.settings))
+        state = yield from schedule.fold_state(self.key(id))
         if state.parked:
             raise WaitTimeout(f"the conversation is parked: {state.error} Fix that, then call compact().")
         if state.due and time.monotonic() >= deadline:
@@ -177,25 +235,28 @@ class Operations:
         return not state.due
 
     def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
-        check_id(id, self.settings)
-        self._forget(id)
+        id = self.key(id)
+        self.drop_cached(id)
         last_seq, due = yield from edits.rewind(id, check_number(to_seq, "to_seq"), if_last_seq)
         if due:
             self.publisher.wake(id)
         return last_seq
 
     def redact(self, id: str, seq: int) -> Program[None]:
-        self._results.forget(check_id(id, self.settings))
+        id = self.key(id)
+        self._results.forget(id)
         if (yield from edits.redact(id, check_number(seq, "seq", 1))):
             self.publisher.wake(id)
 
     def delete(self, id: str) -> Program[bool]:
-        self._forget(check_id(id, self.settings))
+        id = self.key(id)
+        self.drop_cached(id)
         return edits.delete(id)
 
-    def _forget(self, id: str) -> None:
-        self._reads.forget(id)
-        self._results.forget(id)
+    def drop_cached(self, key: str) -> None:
+        """What this process remembers of a conversation, once it is edited."""
+        self._reads.forget(key)
+        self._results.forget(key)
 
 
 def deadline_after(timeout: float | None) -> float:
@@ -221,11 +282,3 @@ def _as_written(read: Program[list[Turn]]) -> Program[list[Turn]]:
     return [
         t if (message := as_written(t.message)) is t.message else replace(t, message=message) for t in found
     ]
-
-
-def _check_stored(policy: Policy) -> Program[None]:
-    """Workers follow the stored policy, so an object that differs from it would be silently ignored."""
-    if (yield from policies.read(policy.name)) != policy:
-        raise InvalidPolicy(
-            f"policy {policy.name!r} is stored with other values; call set_policy. Nothing was stored."
-        )

@@ -1,0 +1,3 @@
+CREATE TABLE turnfold.user_memory (
+    conversation_id text COLLATE "C" PRIMARY KEY
+);

@@ -1,0 +1,701 @@
+CREATE OR REPLACE FUNCTION turnfold.context(conversation_id text) RETURNS json
+LANGUAGE plpgsql STABLE SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    head text;
+    h record;
+    policy jsonb;
+    -- The turns in view, side by side.
+    seqs integer[];
+    pins boolean[];
+    roles text[];
+    bodies text[];
+    messages jsonb[];
+    requests jsonb[];
+    hows text[];
+    -- Places in those arrays; 0 is the summary's.
+    orphans integer[] := '{}';
+    shown integer[] := '{}';
+    front integer[] := '{}';
+    place integer;
+    newest integer;
+    first_kept integer;
+    marks integer[] := '{}';
+    excess integer := -4;
+    format text;
+    summary text;
+    summary_role text;
+BEGIN
+    IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' THEN
+        RAISE 'the conversation id is empty; pass text that names it.' USING ERRCODE = 'TF001';
+    END IF;
+    SELECT max(v.head), array_agg(v.seq), array_agg(v.pinned), array_agg(v.message), array_agg(v.request::jsonb)
+    INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
+    SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
+        coalesce(r.number, 0) AS number, coalesce(s.through, 0) AS through, coalesce(s.start_after, 0) AS start_after,
+        s.text, s.facts_text, s.changes, coalesce(s.format, CASE WHEN s.anthropic THEN 'anthropic' END, 'chat') AS format
+    INTO h FROM jsonb_to_record(turnfold.inspect(coalesce(head, '{}')))
+        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
+    LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
+    SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
+    FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy) WHERE c.id = context.conversation_id;
+    IF policy ->> 'layout' <> 'default' THEN
+        RAISE 'turnfold.context cannot give the % layout; read this conversation through the Python client.', policy ->> 'layout'
+            USING ERRCODE = 'TF006';
+    ELSIF h.format NOT IN ('chat', 'responses', 'anthropic', 'gemini', 'bedrock', 'vercel_model', 'vercel_ui') THEN
+        RAISE 'turnfold.context cannot write the format %; read this conversation through the Python client.', h.format
+            USING ERRCODE = 'TF006';
+    END IF;
+
+    WITH read AS MATERIALIZED (
+        SELECT v.*, m, turnfold.role_of(m) AS true_role,
+            v.seq - row_number() OVER (PARTITION BY v.seq > h.start_after ORDER BY v.seq) AS run
+        FROM unnest(seqs, pins, bodies, requests) v (seq, pinned, message, request), turnfold.inspect(v.message) m
+        WHERE v.seq IS NOT NULL
+    ), changes AS (
+        SELECT parts[1]::integer AS seq, btrim(parts[2], '"') AS how, parts[4] AS body
+        FROM json_array_elements(h.changes) x, LATERAL (SELECT ARRAY(SELECT json_array_elements(x)::text)) a (parts)
+    ), visible AS (
+        SELECT r.seq, r.pinned, r.true_role, coalesce(changes.body, r.message) AS body, changes.how, r.request,
+            coalesce(turnfold.inspect(changes.body), r.m) AS m
+        FROM read r LEFT JOIN changes USING (seq)
+        WHERE changes.body IS DISTINCT FROM 'null' AND (
+            r.seq <= h.start_after OR (SELECT count(*) FROM read WHERE seq > h.start_after) = h.last_seq - h.start_after
+            OR r.seq IN (
+                SELECT turnfold.whole_groups(
+                    min(seq), array_agg(m ORDER BY seq), array_agg(true_role ORDER BY seq),
+                    array_agg(pinned OR seq IN (h.last_user_seq, h.last_seq) ORDER BY seq),
+                    min(seq) = h.start_after + 1, max(seq) = h.last_seq
+                ) FROM read WHERE seq > h.start_after GROUP BY run
+            )
+        ) ORDER BY r.seq
+    )
+    SELECT array_agg(seq), array_agg(pinned), array_agg(true_role), array_agg(body), array_agg(how), array_agg(m),
+        array_agg(request)
+    INTO seqs, pins, roles, bodies, hows, messages, requests FROM visible;
+
+    -- A provider would refuse an empty reply, or a result whose call is no longer in view.
+    -- An item_reference may hide any call, and Ollama's results carry no id.
+    IF cardinality(seqs) < h.last_seq AND 'tool' = ANY (roles) AND NOT EXISTS (
+        SELECT FROM unnest(messages) m WHERE m ->> 'type' = 'item_reference' OR m - 'id' = '{}'
+    ) THEN
+        orphans := (turnfold.pair(messages, roles)).unpaired;
+    END IF;
+    FOR n IN 1..coalesce(cardinality(seqs), 0) LOOP
+        CONTINUE WHEN roles[n] = 'tool' AND n = ANY (orphans) AND (
+            messages[n] ->> 'role' IS DISTINCT FROM 'tool' OR messages[n] ? 'tool_call_id' OR turnfold.blocks(messages[n]) <> '[]'
+        );
+        CONTINUE WHEN turnfold.is_empty_reply(CASE WHEN roles[n + 1] = 'user' AND turnfold.has_signed(messages[n])
+            THEN turnfold.inspect((turnfold.without(bodies[n], true, 0)).value) ELSE messages[n] END) AND NOT (n > 1 AND turnfold.leads(messages[n - 1]));
+        shown := shown || n;
+        IF roles[n] = 'assistant' AND turnfold.has_signed(messages[n]) THEN
+            newest := n;
+        END IF;
+        IF pins[n] AND (seqs[n] <= h.start_after OR (seqs[n] = cardinality(front) + 1 AND roles[n] = 'system')) THEN
+            front := front || n;
+        END IF;
+    END LOOP;
+    place := shown[cardinality(shown)];
+
+    IF h.text IS NOT NULL THEN
+        SELECT coalesce(
+            (array_agg(f ORDER BY n DESC) FILTER (WHERE n = place OR seqs[n] = h.last_user_seq))[1],
+            CASE WHEN h.format <> 'chat' OR count(*) > 0 THEN 'anthropic' ELSE 'chat' END
+        ) INTO format FROM unnest(shown) n, turnfold.format_of(messages[n]) f WHERE f NOT IN ('chat', 'responses');
+        summary := concat_ws(E'\n\n', nullif(h.text, ''), nullif(h.facts_text, ''));
+        summary_role := CASE WHEN policy ->> 'summary_role' <> 'auto' THEN policy ->> 'summary_role'
+            WHEN format = 'chat' THEN 'system' ELSE 'user' END;
+        -- Where a request must open with the user, the summary goes before a pinned reply.
+        front := coalesce((
+            SELECT CASE WHEN format <> 'chat' AND roles[front[i]] <> 'user' THEN front[:i - 1] END
+            FROM generate_subscripts(front, 1) i WHERE roles[front[i]] <> 'system' AND NOT turnfold.sets_state(messages[front[i]])
+            ORDER BY i LIMIT 1
+        ), front);
+        shown := front || 0 || ARRAY(SELECT n FROM unnest(shown) n WHERE n <> ALL (front) ORDER BY n);
+    END IF;
+
+    IF newest IS NOT NULL AND NOT policy @> '{"keep_thinking": true}' THEN
+        first_kept := turnfold.first_with_thinking(
+            seqs[newest], requests[newest],
+            jsonb_build_object(
+                'redactions', h.redactions, 'summary', h.number, 'summary_role', summary_role, 'layout', 'default',
+                'seqs', ARRAY(SELECT coalesce(seqs[n], -1) FROM unnest(shown) WITH ORDINALITY o (n, i) ORDER BY i)
+            ),
+            seqs[newest] > h.last_user_seq AND (roles[place] = 'tool' OR EXISTS (SELECT FROM turnfold.links(messages[place]))
+                OR (turnfold.blocks(messages[place]) -> -1 ? 'toolCallId') IS TRUE),
+            policy @> '{"drop_old_thinking": true}' OR array_remove(requests, NULL) <> '{}', h.last_user_seq, h.changed_through
+        );
+        FOREACH place IN ARRAY shown LOOP
+            CONTINUE WHEN (seqs[place] < first_kept AND turnfold.has_signed(messages[place])) IS NOT TRUE;
+            bodies[place] := (turnfold.without(bodies[place], true, 0)).value;
+            hows[place] := coalesce(hows[place], 'shortened');
+            IF turnfold.is_empty_reply(turnfold.inspect(bodies[place])) THEN
+                shown := array_remove(shown, place);
+            END IF;
+        END LOOP;
+    END IF;
+
+    -- Four cache marks at most. The oldest go first, and the system prompt's last.
+    FOR place IN SELECT n FROM unnest(shown) n WHERE bodies[n] ~ '"cache(_control|Control|Point)"' LOOP
+        marks[place] := 1000000 - (turnfold.without(bodies[place], false, 1000000)).marks;
+        excess := excess + marks[place];
+    END LOOP;
+    FOR place IN SELECT n FROM unnest(shown) WITH ORDINALITY o (n, i) WHERE marks[n] > 0 ORDER BY roles[n] = 'system', i LOOP
+        EXIT WHEN excess <= 0;
+        bodies[place] := (turnfold.without(bodies[place], false, excess)).value;
+        hows[place] := coalesce(hows[place], 'shortened');
+        excess := excess - marks[place];
+    END LOOP;
+
+    RETURN (
+        SELECT json_build_object(
+            'messages', ('[' || coalesce(string_agg(CASE
+                WHEN t.seq IS NULL THEN turnfold.write_message(format, summary_role, '[Earlier conversation summary]: ' || summary)::text
+                -- Bytes from Python's SDKs, which their APIs take as base64.
+                ELSE regexp_replace(
+                    t.body, '("(bytes|redactedContent|data|thought_?[sS]ignature)": ?")data:application/x-python-bytes;base64,', '\1', 'g'
+                ) END, ',' ORDER BY o.i), '') || ']')::json,
+            'summary', summary,
+            'summarized_through', h.through,
+            'last_seq', h.last_seq,
+            'seqs', coalesce(array_agg(t.seq ORDER BY o.i), '{}'),
+            'left_out', ARRAY(
+                SELECT json_build_array(previous + 1, seq - 1) FROM (
+                    SELECT seq, lag(seq, 1, h.through) OVER (ORDER BY seq) AS previous
+                    FROM (SELECT seqs[n] FROM unnest(shown) n UNION SELECT h.last_seq + 1) present (seq) WHERE seq > h.through
+                ) gaps WHERE seq > previous + 1 ORDER BY seq
+            ),
+            'cleared', coalesce(array_agg(t.seq ORDER BY t.seq) FILTER (WHERE t.how = 'cleared'), '{}'),
+            'shortened', coalesce(array_agg(t.seq ORDER BY t.seq) FILTER (WHERE t.how = 'shortened'), '{}')
+        )
+        FROM unnest(shown) WITH ORDINALITY o (n, i)
+        LEFT JOIN unnest(seqs, bodies, hows) WITH ORDINALITY t (seq, body, how, n) USING (n)
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.turn_id(stored uuid, conversation text, seq integer, created_at timestamptz) RETURNS uuid
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce(stored, encode(substr(
+        sha256(convert_to(conversation, 'UTF8') || int4send(seq) || timestamptz_send(created_at)), 1, 16
+    ), 'hex')::uuid)
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.holders_of(conversation text, turn integer) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY SELECT t.conversation_id FROM turnfold.turns own, (
+        SELECT conversation COLLATE "C" AS id
+        UNION SELECT kin.id FROM turnfold.conversations c JOIN turnfold.conversations kin ON kin.family = c.family
+        WHERE c.id = conversation
+    ) kin JOIN turnfold.turns t ON t.conversation_id = kin.id AND t.seq = turn
+    WHERE own.conversation_id = conversation AND own.seq = turn
+        AND turnfold.turn_id(t.id, t.conversation_id, t.seq, t.created_at) = turnfold.turn_id(own.id, conversation, turn, own.created_at)
+    ORDER BY 1;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.forget_after(c turnfold.conversations, keep_through integer) RETURNS turnfold.conversations
+LANGUAGE plpgsql AS $$
+DECLARE
+    head integer;
+BEGIN
+    c.edits := c.edits + 1;
+    PERFORM turnfold.unindex_after(c.id, keep_through);
+    PERFORM turnfold.drop_user_memory(c.id);
+    -- Regenerating a reply, the usual case, reaches no summary.
+    IF c.draft_generation IS NOT NULL OR c.generation > 0 OR EXISTS (
+        SELECT FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.number = c.summary AND s.reach > keep_through
+    ) THEN
+        DELETE FROM turnfold.summaries s WHERE s.conversation_id = c.id AND s.reach > keep_through;
+        SELECT max(s.number) FILTER (WHERE s.generation = c.generation), max(s.number) FILTER (WHERE s.generation = c.draft_generation)
+        INTO head, c.draft_summary FROM turnfold.summaries s WHERE s.conversation_id = c.id;
+        c.summary := head;
+        DELETE FROM turnfold.facts f WHERE f.conversation_id = c.id
+            AND f.summary > coalesce(CASE f.generation WHEN c.generation THEN head WHEN c.draft_generation THEN c.draft_summary END, 0);
+        UPDATE turnfold.facts f SET replaced_by = NULL, replaced_in = NULL WHERE f.conversation_id = c.id
+            AND f.replaced_in > CASE f.generation WHEN c.generation THEN head ELSE c.draft_summary END;
+    END IF;
+    RETURN turnfold.with_summary(c, c.summary);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.redact(conversation text, turn integer, was bytea, blank json, blank_tokens integer) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+    had integer;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    UPDATE turnfold.turns t SET message = blank, tokens = blank_tokens, counted = true, redacted = true, metadata = NULL
+    WHERE t.conversation_id = conversation AND t.seq = turn AND sha256(convert_to(t.message::text, 'UTF8')) = was;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    had := c.summary;
+    c.changed_through := c.last_seq + 1;
+    c.redactions := coalesce(c.redactions, 0) + 1;
+    c := turnfold.forget_after(c, turn - 1);
+    IF c.summary IS DISTINCT FROM had THEN
+        c.requested_seq := c.last_seq;
+    END IF;
+    RETURN turnfold.reschedule(c, true);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.delete_conversation(conversation text, idle_before timestamptz DEFAULT NULL) RETURNS boolean
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+BEGIN
+    DELETE FROM turnfold.conversations c WHERE c.id = conversation AND (idle_before IS NULL OR c.updated_at < idle_before);
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM turnfold.require_current_index(conversation);
+    DELETE FROM turnfold.index_outlines WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_batches WHERE conversation_id = conversation;
+    DELETE FROM turnfold.index_postings WHERE conversation_id = conversation;
+    DELETE FROM turnfold.user_memory WHERE conversation_id = conversation;
+    DELETE FROM turnfold.facts WHERE conversation_id = conversation;
+    DELETE FROM turnfold.summaries WHERE conversation_id = conversation;
+    DELETE FROM turnfold.turns WHERE conversation_id = conversation;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.reschedule(c turnfold.conversations, may_be_due boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    due_now timestamptz;
+BEGIN
+    SELECT clock_timestamp() INTO due_now FROM turnfold.policies p
+    WHERE p.name = turnfold.policy_key(c.id, c.policy) AND (
+        num_nonnulls(c.requested_seq, c.draft_generation, c.reindex_from) > 0 OR (may_be_due AND turnfold.is_over_threshold(c, p))
+    );
+    UPDATE turnfold.conversations SET
+        last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
+        running_tokens = c.running_tokens, settled_seq = c.settled_seq, settled_tokens = c.settled_tokens,
+        edits = c.edits, summary = c.summary, last_summary = c.last_summary, generation = c.generation,
+        draft_summary = c.draft_summary, draft_generation = c.draft_generation, requested_seq = c.requested_seq,
+        changed_through = c.changed_through, redactions = c.redactions, reindex_from = c.reindex_from,
+        calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
+        due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
+        attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
+        error_kind = NULL, error = NULL
+    WHERE id = c.id;
+    RETURN due_now IS NOT NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.finish_fold(
+    conversation text, held_lease uuid, seen_edits integer, seen_parent integer, seen_last_seq integer,
+    summary json, changes json, new_facts json, settled_after integer, more boolean, spent integer[]
+) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+    s turnfold.summaries;
+    rebuilding boolean;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+    rebuilding := c.draft_generation IS NOT NULL;
+    IF c.lease IS DISTINCT FROM held_lease OR c.edits IS DISTINCT FROM seen_edits
+        OR seen_parent IS DISTINCT FROM (CASE WHEN rebuilding THEN c.draft_summary ELSE c.summary END)
+    THEN
+        RETURN NULL;
+    END IF;
+
+    IF summary IS NOT NULL THEN
+        s := json_populate_record(s, summary);
+        c.last_summary := c.last_summary + 1;
+        s.conversation_id := conversation;
+        s.number := c.last_summary;
+        s.generation := coalesce(c.draft_generation, c.generation);
+        s.parent := seen_parent;
+        s.changes := changes;
+        s.seen_seq := c.last_seq;
+        s.settled_seq := s.settled_seq + settled_after;
+        s.settled_tokens := s.settled_tokens + turnfold.running_tokens(conversation, settled_after);
+        s.created_at := clock_timestamp();
+        INSERT INTO turnfold.summaries SELECT (s).*;
+        INSERT INTO turnfold.facts AS old
+            (conversation_id, generation, seq, digest, text, speaker, date, kind, summary, replaced_by, replaced_in)
+        SELECT conversation, s.generation, f.seq, sha256(convert_to(f.text, 'UTF8')), f.text, f.speaker, f.date, f.kind,
+            s.number, f.replaced_by, CASE WHEN f.replaced_by IS NOT NULL THEN s.number END
+        FROM json_to_recordset(new_facts) f (seq integer, text text, speaker text, date text, kind text, replaced_by integer)
+        ON CONFLICT ON CONSTRAINT facts_pkey DO UPDATE SET replaced_by = excluded.replaced_by, replaced_in = excluded.replaced_in
+        WHERE old.replaced_by IS NULL;
+        IF rebuilding THEN
+            c.draft_summary := s.number;
+        ELSE
+            c := turnfold.with_summary(c, s.number);
+        END IF;
+    END IF;
+    IF rebuilding AND NOT more THEN
+        c := turnfold.with_summary(c, c.draft_summary);
+        c.generation := c.draft_generation;
+        c.draft_generation := NULL;
+        c.draft_summary := NULL;
+    END IF;
+    IF summary IS NULL AND settled_after > c.settled_seq THEN
+        -- The policy chose to do nothing with these turns; it is asked again after as many new ones.
+        c.settled_seq := settled_after;
+        c.settled_tokens := turnfold.running_tokens(conversation, settled_after);
+    END IF;
+
+    -- A pause gets one fold, even if that leaves much. One that began after this fold fell due has yet to have it.
+    IF c.quiet_at IS NOT NULL AND NOT more THEN
+        UPDATE turnfold.conversations SET quiet_at = (
+            SELECT quiet FROM turnfold.policies p, turnfold.quiet_time(c, p) quiet WHERE p.name = turnfold.policy_key(c.id, c.policy) AND quiet > c.due_at
+        ) WHERE id = conversation;
+    END IF;
+
+    c.requested_seq := CASE
+        WHEN more THEN greatest(c.requested_seq, seen_last_seq)
+        WHEN c.requested_seq > seen_last_seq THEN c.requested_seq
+    END;
+    c.calls := c.calls + spent[1];
+    c.prompt_tokens := c.prompt_tokens + spent[2];
+    c.completion_tokens := c.completion_tokens + spent[3];
+    RETURN turnfold.reschedule(c, summary IS NOT NULL OR c.last_seq <> seen_last_seq);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lease_state(c turnfold.conversations, for_release_1 boolean DEFAULT false) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object(
+            'conversation', c,
+            'policy', (
+                SELECT CASE WHEN for_release_1 THEN q.definition::text ELSE turnfold.policy_text(q) END
+                FROM turnfold.policies q WHERE q.name = turnfold.policy_key(c.id, c.policy)
+            ),
+            'summary', (
+                SELECT s FROM turnfold.summaries s WHERE s.conversation_id = c.id
+                    AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
+            ),
+            'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
+            'pool_failures', p.failures,
+            'pool_pauses', p.pauses,
+            'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
+            'others_succeeded', coalesce(p.succeeded_at > c.failing_since, false)
+        ) FROM turnfold.pool p WHERE p.id
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.read_context(conversation text)
+RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    RETURN QUERY SELECT 0, NULL::integer, NULL::boolean, s.facts::text, NULL::double precision, json_build_array(
+        c.last_seq, c.last_user_seq, c.due_at IS NOT NULL, p.definition::text, s.text, s.facts_text, s.tokens,
+        s.through, s.start_after, s.held, s.anchor, s.anthropic, s.changes, s.trimmed_chars, s.seen_seq
+    )::text FROM turnfold.conversations c
+    JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
+    LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary
+    WHERE c.id = conversation;
+    RETURN QUERY SELECT v.seq, v.tokens, v.pinned, v.role, v.at, v.message
+    FROM turnfold.read_view(conversation, true) v WHERE v.head IS NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.mark_quiet(most integer) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    c turnfold.conversations;
+    quiet timestamptz;
+    due timestamptz;
+    seen integer := 0;
+BEGIN
+    FOR c IN
+        SELECT * FROM turnfold.conversations WHERE quiet_at <= now() AND due_at IS NULL
+        ORDER BY quiet_at LIMIT most FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        SELECT turnfold.quiet_time(c, p) INTO quiet FROM turnfold.policies p WHERE p.name = turnfold.policy_key(c.id, c.policy);
+        due := CASE WHEN quiet <= now() THEN now() END;
+        UPDATE turnfold.conversations SET quiet_at = quiet, due_at = due, sweep_at = due WHERE id = c.id;
+        seen := seen + 1;
+    END LOOP;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.read_view(
+    conversation text, newest_summary boolean, fits boolean DEFAULT false, max_tokens integer DEFAULT NULL
+) RETURNS TABLE (
+    seq integer, tokens integer, pinned boolean, role text, at double precision, message text, request text,
+    head text, facts text, utc_offset smallint
+)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    h record;
+    earlier integer;
+    newest_from integer;
+    exchange_from integer;
+    wanted integer[];
+    -- Bytes of turns: what any read may load, and what one may load that has the tokens to return them.
+    free_bytes constant integer := 8 * 2 ^ 20;
+    most_bytes constant integer := 128 * 2 ^ 20;
+    within_bytes_from integer;
+    trimmed_seqs integer[];
+    trimmed_saved integer[];
+    trimmed_bodies text[];
+BEGIN
+    LOOP
+        SELECT c.last_seq, c.last_user_seq, c.running_tokens, c.settled_tokens, c.changed_through, p.read_turns,
+            greatest(1000000, 2 * p.token_threshold::bigint) AS read_tokens,
+            coalesce(s.start_after, 0) AS start_after, s.held, s.anchor, s.facts::text AS facts, s.changes,
+            coalesce(c.large_through, c.last_seq) AS large_through, p.definition,
+            json_build_object(
+                'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
+                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
+                'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
+                'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
+                'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
+                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes
+            )::text AS head
+        INTO h FROM turnfold.conversations c
+        JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
+        LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = coalesce(earlier, c.summary)
+        WHERE c.id = conversation;
+        IF NOT FOUND THEN
+            RETURN;
+        END IF;
+        EXIT WHEN newest_summary OR earlier IS NOT NULL
+            OR (h.last_seq > h.last_user_seq + 1 AND h.changed_through > h.last_user_seq) IS NOT TRUE;
+        earlier := turnfold.summary_of_exchange(conversation);
+        EXIT WHEN earlier IS NULL;
+    END LOOP;
+    head := h.head;
+    facts := h.facts;
+    RETURN NEXT;
+
+    wanted := h.held;
+    IF h.anchor IS NOT NULL OR h.last_user_seq BETWEEN 1 AND h.start_after THEN
+        wanted := wanted || h.anchor || CASE WHEN h.last_user_seq <= h.start_after THEN h.last_user_seq END;
+    END IF;
+    newest_from := h.start_after + 1;
+    IF h.large_through > h.start_after THEN
+        -- What a fold has cleared or shortened is read, and weighed, as the fold left it.
+        SELECT array_agg(parts[1]::integer), array_agg(parts[3]::integer), array_agg(parts[4])
+        INTO trimmed_seqs, trimmed_saved, trimmed_bodies
+        FROM json_array_elements(h.changes) x, LATERAL (SELECT ARRAY(SELECT json_array_elements(x)::text)) a (parts)
+        WHERE parts[4] <> 'null';
+        within_bytes_from := turnfold.newest_within(
+            conversation, greatest(h.start_after, h.last_seq - h.read_turns), free_bytes, most_bytes,
+            -- Twice the budget, since the reader may count with another tokenizer.
+            2 * coalesce(max_tokens, CASE WHEN fits THEN (turnfold.inspect(h.definition::text) ->> 'max_tokens')::numeric END),
+            trimmed_seqs, trimmed_saved, trimmed_bodies
+        );
+    END IF;
+    IF h.last_seq - h.start_after > h.read_turns OR h.running_tokens - h.settled_tokens > h.read_tokens
+        OR within_bytes_from IS NOT NULL
+    THEN
+        -- The worker is far behind. Read the newest turns, the oldest for their facts, and the protected ones.
+        SELECT min(t.seq) INTO newest_from FROM turnfold.turns t
+        WHERE t.conversation_id = conversation AND t.seq > greatest(h.start_after, h.last_seq - h.read_turns)
+            AND t.seq <= h.last_seq AND t.running_tokens > h.running_tokens - h.read_tokens;
+        exchange_from := turnfold.exchange_start(conversation, h.last_seq, 10 * h.read_turns::bigint, 10 * h.read_tokens);
+        newest_from := greatest(least(greatest(newest_from, within_bytes_from), exchange_from), h.start_after + 1);
+        wanted := wanted || h.last_user_seq || ARRAY(
+            SELECT t.seq FROM turnfold.turns t
+            WHERE t.conversation_id = conversation AND t.seq > h.start_after
+                AND t.seq < (SELECT coalesce(
+                    turnfold.first_beyond(conversation, h.start_after, h.start_after + 100, free_bytes / 2), h.start_after + 101
+                ))
+                AND t.running_tokens <= h.settled_tokens + h.read_tokens / 10
+            UNION ALL
+            -- A pinned call or result needs the rest of its group.
+            SELECT generate_series(greatest(t.seq - near.turns, h.start_after + 1), t.seq + near.turns)
+            FROM turnfold.turns t, LATERAL (SELECT CASE WHEN t.role IN ('assistant', 'tool') THEN 64 ELSE 0 END) near (turns)
+            WHERE t.conversation_id = conversation AND t.pinned AND t.seq > h.start_after AND t.seq < newest_from + 64
+        );
+    END IF;
+    IF cardinality(wanted) > 0 THEN
+        RETURN QUERY
+        SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned OR t.seq = ANY (coalesce(h.held, '{}')),
+            t.role, date_part('epoch', t.created_at),
+            coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
+            t.utc_offset
+        FROM turnfold.turns t
+        WHERE t.conversation_id = conversation AND t.seq = ANY (wanted) AND t.seq + 0 < newest_from ORDER BY t.seq;
+    END IF;
+    IF trimmed_seqs IS NULL THEN
+        -- Nearly every read ends here, and need not look for trims at each turn.
+        RETURN QUERY
+        SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
+            t.message::text, t.request::text, NULL, NULL, t.utc_offset
+        FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
+        RETURN;
+    END IF;
+    RETURN QUERY
+    SELECT t.seq, CASE WHEN t.counted THEN t.tokens END, t.pinned, t.role, date_part('epoch', t.created_at),
+        coalesce(trimmed_bodies[array_position(trimmed_seqs, t.seq)], t.message::text), t.request::text, NULL, NULL,
+        t.utc_offset
+    FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq BETWEEN newest_from AND h.last_seq ORDER BY t.seq;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.summary_of_exchange(conversation text) RETURNS integer
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (
+        SELECT made.summary FROM turnfold.conversations c
+        JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
+        JOIN turnfold.turns newest ON newest.conversation_id = conversation AND newest.seq = c.last_seq AND newest.role = 'tool'
+        CROSS JOIN LATERAL (
+            SELECT r.* FROM turnfold.turns t, json_to_record(t.request) r (summary integer, redactions integer, seqs text)
+            WHERE t.conversation_id = conversation AND t.request IS NOT NULL
+                AND t.seq > greatest(c.last_user_seq, c.last_seq - 2 * p.threshold::bigint)
+            ORDER BY t.seq DESC LIMIT 1
+        ) made
+        LEFT JOIN turnfold.summaries s ON s.conversation_id = conversation AND s.number = made.summary
+        WHERE c.id = conversation AND made.summary <> c.summary AND made.redactions = coalesce(c.redactions, 0) AND made.seqs IS NOT NULL
+            AND (made.summary = 0 OR s.number IS NOT NULL)
+            AND c.last_seq - coalesce(s.settled_seq, 0) <= 2 * p.threshold::bigint
+            AND c.running_tokens - coalesce(s.settled_tokens, 0) <= 2 * p.token_threshold::bigint
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.key_of(tenant text, name text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN tenant <> 'default' THEN E'\x1f' || tenant || E'\x1f' || name
+        WHEN ascii(name) = 31 THEN E'\x1f\x1f' || name ELSE name END
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.tenant_of(key text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN ascii(key) = 31 THEN coalesce(nullif(split_part(key, E'\x1f', 2), ''), 'default') ELSE 'default' END
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.policy_key(conversation text, policy text) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN ascii(conversation) = 31 THEN turnfold.tenants_policy(conversation, policy) ELSE policy END COLLATE "default"
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.tenants_policy(conversation text, policy text) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    own constant text COLLATE "default" := turnfold.key_of(turnfold.tenant_of(conversation), policy);
+BEGIN
+    RETURN CASE WHEN EXISTS (SELECT FROM turnfold.policies p WHERE p.name = own) THEN own ELSE policy END;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.drop_user_memory(conversation text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE turnfold.conversations SET memory_at = clock_timestamp() WHERE id = conversation AND user_id IS NOT NULL;
+    IF FOUND THEN
+        DELETE FROM turnfold.user_memory WHERE conversation_id = conversation;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.write_turns(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
+    offsets smallint[] DEFAULT NULL, user_key text DEFAULT NULL, metadata json DEFAULT NULL, ids uuid[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+    p turnfold.policies;
+    size constant integer := cardinality(roles);
+    stamp constant timestamptz := clock_timestamp();
+    running bigint[];
+    became_due boolean;
+BEGIN
+    wake := false;
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        -- As in lock_briefly. An open transaction may also hold a conversation by having created it.
+        IF briefly THEN
+            SET LOCAL lock_timeout = '25ms';
+        END IF;
+        LOOP
+            INSERT INTO turnfold.conversations (id, user_id, created_at, memory_at)
+            VALUES (conversation, user_key, stamp, CASE WHEN user_key IS NOT NULL THEN stamp END) ON CONFLICT DO NOTHING;
+            SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+            EXIT WHEN FOUND;
+        END LOOP;
+        SET LOCAL lock_timeout = '10s';
+    END IF;
+
+    IF user_key <> c.user_id THEN
+        RAISE 'the conversation belongs to another user; use a conversation of this user''s own. Nothing was stored.'
+            USING ERRCODE = 'TF008';
+    END IF;
+    IF batch_key IS NOT NULL THEN
+        SELECT t.seq INTO last_seq FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.key = batch_key;
+        IF FOUND THEN
+            IF size > 0 AND size = (
+                SELECT count(*) FROM json_array_elements(messages) WITH ORDINALITY m (message, n)
+                JOIN turnfold.turns t ON t.conversation_id = conversation AND t.seq = last_seq - size + m.n::integer
+                WHERE t.redacted OR t.message::text = m.message::text
+            ) THEN
+                RETURN;
+            END IF;
+            RAISE 'this key already stored other messages, ending at turn %; use a new key for new messages. Nothing was stored.',
+                last_seq USING ERRCODE = 'TF002';
+        END IF;
+    END IF;
+    IF after_seq <> c.last_seq THEN
+        RAISE 'the conversation ends at turn %, not %; read it again. Nothing was stored.', c.last_seq, after_seq
+            USING ERRCODE = 'TF005';
+    END IF;
+
+    c.policy := coalesce(policy_name, c.policy);
+    SELECT * INTO p FROM turnfold.policies WHERE name = turnfold.policy_key(c.id, c.policy);
+    IF NOT FOUND THEN
+        RAISE 'there is no policy named "%"; store it with set_policy or `turnfold policy apply`. Nothing was stored.',
+            c.policy USING ERRCODE = 'TF003';
+    END IF;
+
+    FOR n IN 1..size LOOP
+        IF roles[n] = 'user' THEN
+            c.last_user_seq := c.last_seq + n;
+        ELSIF roles[n] = 'system' AND c.leading_turns = c.last_seq + n - 1 THEN
+            c.leading_turns := c.leading_turns + 1;
+            pins[n] := true;
+        END IF;
+        -- No fold can remove a pinned turn, so its tokens must not make one due.
+        IF NOT pins[n] THEN
+            c.running_tokens := c.running_tokens + counts[n];
+        END IF;
+        running[n] := c.running_tokens;
+    END LOOP;
+    -- A timestamptz has no offset. Where the caller gave none beside it, the policy's zone says what it was.
+    IF p.additions ->> 'timezone' IS NOT NULL THEN
+        FOR n IN 1..size LOOP
+            offsets[n] := coalesce(offsets[n], round(date_part('epoch',
+                timezone(p.additions ->> 'timezone', coalesce(times[n], stamp)) - timezone('UTC', coalesce(times[n], stamp))
+            ) / 60));
+        END LOOP;
+    END IF;
+    INSERT INTO turnfold.turns (
+        conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request,
+        utc_offset, id, metadata
+    )
+    SELECT conversation, c.last_seq + m.n, coalesce(times[m.n], stamp), running[m.n], counts[m.n], are_counted,
+        pins[m.n], coalesce(erased[m.n], false), roles[m.n],
+        coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
+        CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END,
+        nullif(offsets[m.n], 0::smallint), coalesce(ids[m.n], gen_random_uuid()),
+        CASE WHEN json_typeof(m.metadata) = 'object' THEN m.metadata END
+    FROM ROWS FROM (json_array_elements(messages), json_array_elements(write_turns.metadata))
+        WITH ORDINALITY m (message, metadata, n);
+
+    c.last_seq := c.last_seq + size;
+    became_due := c.due_at IS NULL AND size > 0 AND turnfold.is_over_threshold(c, p);
+    -- One that an import or a rebuild left waiting for the sweep goes ahead once it is in use again.
+    wake := became_due OR (
+        c.due_at IS NOT NULL AND c.lease IS NULL AND c.retry_at IS NULL
+        AND (c.last_seq - c.settled_seq) / (p.threshold + 1::bigint) > (c.last_seq - size - c.settled_seq) / (p.threshold + 1::bigint)
+    );
+    IF p.additions ->> 'quiet_seconds' IS NOT NULL AND size > 0 THEN
+        c.updated_at := stamp;
+        c.quiet_at := least(c.quiet_at, turnfold.quiet_time(c, p));
+    END IF;
+    UPDATE turnfold.conversations SET
+        policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
+        running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
+        memory_at = coalesce(memory_at, CASE WHEN coalesce(user_id, user_key) IS NOT NULL THEN stamp END),
+        large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
+            ELSE coalesce(large_through, c.last_seq - size) END,
+        due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
+        sweep_at = CASE WHEN became_due THEN stamp ELSE sweep_at END
+    WHERE id = conversation;
+    last_seq := c.last_seq;
+END $$;

@@ -1,0 +1,1 @@
+DROP TABLE turnfold.user_memory;
