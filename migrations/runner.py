@@ -1,9 +1,9 @@
-"""Runs Alembic in one transaction, one process at a time."""
+"""Runs Alembic in one transaction, one process at a time, and then builds the large indexes."""
 
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import psycopg
 import sqlalchemy as sa
@@ -13,10 +13,11 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from turnfold.errors import StorageUnavailable
+from turnfold.migrations.indexes import build_indexes, missing_indexes
+from turnfold.migrations.locks import index_lock, lock_schema, lock_tables
 from turnfold.settings import Settings
-from turnfold.storage.connecting import LOCKED, connect_options, translate
+from turnfold.storage.connecting import LOCKED, connect_options, own_connection, translate
 
-_LOCK = int.from_bytes(b"turnfold")
 _alembic_globals = threading.Lock()
 
 
@@ -55,40 +56,60 @@ def _run(action: Callable[[Config, str], None], database_url: str | None, revisi
     )
     try:
         with _alembic_globals, engine.begin() as connection:
-            config = _config()
-            config.attributes["connection"] = connection
-            _prepare(connection)
-            before = _revision(connection)
-            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-            if before is not None and before not in known:
-                raise StorageUnavailable(
-                    f"the database is at revision {before}, from a newer release. Upgrade Turnfold."
-                )
-            action(config, revision)
-            return Migration(before, _revision(connection))
-    except sa.exc.DBAPIError as error:
-        if getattr(error.orig, "sqlstate", None) == LOCKED:
+            migration = _change_schema(connection, action, revision)
+    except (sa.exc.DBAPIError, psycopg.Error) as error:
+        cause = getattr(error, "orig", error)
+        if getattr(cause, "sqlstate", None) == LOCKED:
             raise StorageUnavailable(
                 "the migration gave up waiting for a lock, which a long transaction or another migration "
                 "holds. Nothing was changed; run it again."
             ) from None
-        if isinstance(error.orig, psycopg.Error):
-            raise translate(error.orig) from None
+        if isinstance(cause, psycopg.Error):
+            raise translate(cause) from None
         raise
+    if migration.after is not None:
+        _complete_indexes(settings, migration.after, engine.dialect)
+    return migration
 
 
-def _prepare(connection: sa.Connection) -> None:
+def _change_schema(
+    connection: sa.Connection, action: Callable[[Config, str], None], revision: str
+) -> Migration:
     if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
         raise StorageUnavailable(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'.")
-    # The server's own limit is meant for requests, and would end the wait below.
-    connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
-    # Wait long for another migration, but briefly for a table, since requests queue behind that wait.
-    connection.exec_driver_sql("SET LOCAL lock_timeout = '10min'")
-    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
-    connection.exec_driver_sql("SET LOCAL lock_timeout = '5s'")
+    driver = cast(psycopg.Connection[Any], connection.connection.driver_connection)
+    lock_schema(driver)
     # IF NOT EXISTS would need the right to create schemas even when an administrator has made this one.
     if connection.exec_driver_sql("SELECT to_regnamespace('turnfold')").scalar() is None:
         connection.exec_driver_sql("CREATE SCHEMA turnfold")
+    config = _config()
+    config.attributes["connection"] = connection
+    scripts, before = ScriptDirectory.from_config(config), _revision(connection)
+    if before is not None and before not in {script.revision for script in scripts.walk_revisions()}:
+        raise StorageUnavailable(
+            f"the database is at revision {before}, from a newer release. Upgrade Turnfold."
+        )
+    if before not in (None, scripts.get_current_head() if revision == "head" else revision):
+        lock_tables(driver)
+    action(config, revision)
+    return Migration(before, _revision(connection))
+
+
+def _complete_indexes(settings: Settings, revision: str, dialect: sa.Dialect) -> None:
+    try:
+        with own_connection(settings) as builder:
+            if missing_indexes(builder, revision):
+                # Behind a pooler, a session's settings would reach other clients.
+                if builder.execute("SELECT pg_backend_pid()").fetchone() == (builder.info.backend_pid,):
+                    builder.execute("SET statement_timeout = 0; SET lock_timeout = '10min'")
+                    builder.execute("SET default_transaction_isolation = 'read committed'")
+                with own_connection(settings) as holder, index_lock(holder):
+                    build_indexes(builder, revision, dialect)
+    except StorageUnavailable as error:
+        raise StorageUnavailable(
+            "the schema is migrated and in use, but an index is still to be built; run `turnfold migrate` "
+            f"again. The cause: {str(error).removesuffix(' Nothing was changed.')}"
+        ) from None
 
 
 def _revision(connection: sa.Connection) -> str | None:

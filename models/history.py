@@ -2,7 +2,9 @@
 
 import sqlalchemy as sa
 
-from turnfold.models.base import Id, Time, metadata, required
+from turnfold.models.base import Id, Time, concurrent_index, metadata, required
+
+_TENANT = sa.text("turnfold.tenant_of(id)")
 
 policies = sa.Table(
     "policies",
@@ -71,8 +73,22 @@ conversations = sa.Table(
     sa.Column("family", sa.Uuid),  # shared by a conversation and all its forks
     sa.Column("corrections", sa.JSON),  # facts that people have added or withdrawn
     sa.Column("memory_at", Time),  # since when its row in `user_memory` is outdated
-    sa.Index("conversations_family", "family", postgresql_where=sa.text("family IS NOT NULL")),
-    sa.Index("conversations_user", "user_id", postgresql_where=sa.text("user_id IS NOT NULL")),
+    sa.Column("listed_at", Time),  # equal to `updated_at`, or unset: whatever changes that must clear this
+    concurrent_index("conversations_family", "family", where="family IS NOT NULL", since="0006"),
+    concurrent_index(
+        "conversations_user", "user_id", "listed_at", "id", where="user_id IS NOT NULL", since="0006"
+    ),
+    concurrent_index(
+        "conversations_listed", _TENANT, "listed_at", "id", where="listed_at IS NOT NULL", since="0006"
+    ),
+    # Its entries die all the time, and a scan can mark one as dead only if it stands alone.
+    concurrent_index(
+        "conversations_active",
+        _TENANT,
+        where="listed_at IS NULL",
+        since="0006",
+        postgresql_with={"deduplicate_items": "off"},
+    ),
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
     sa.Index(
         "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")

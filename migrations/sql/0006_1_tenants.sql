@@ -1,6 +1,6 @@
 -- Conversations first, as every statement takes them. No column has a default, so no table is rewritten.
 ALTER TABLE turnfold.conversations ADD user_id text COLLATE "C", ADD title text, ADD metadata json, ADD created_at timestamptz,
-    ADD family uuid, ADD corrections json, ADD memory_at timestamptz;
+    ADD family uuid, ADD corrections json, ADD memory_at timestamptz, ADD listed_at timestamptz;
 ALTER TABLE turnfold.turns ADD id uuid, ADD metadata json;
 
 -- An id that begins as a tenant's key does is stored behind a prefix from now on. The longest go first, so none collide.
@@ -17,9 +17,6 @@ BEGIN
         END LOOP;
     END LOOP;
 END $$;
-
-CREATE INDEX conversations_family ON turnfold.conversations (family) WHERE family IS NOT NULL;
-CREATE INDEX conversations_user ON turnfold.conversations (user_id) WHERE user_id IS NOT NULL;
 
 -- It gains arguments.
 DROP FUNCTION turnfold.write_turns;

@@ -375,6 +375,54 @@ BEGIN
     );
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.first_written(conversation text, updated_at timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+BEGIN
+    RETURN least(updated_at, (SELECT t.created_at FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = 1));
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.list_conversations(tenant text, user_key text, before_at timestamptz, before_id text, most integer)
+RETURNS TABLE (id text, user_id text, title text, metadata json, created_at timestamptz, updated_at timestamptz, last_seq integer)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
+BEGIN
+    IF user_key IS NULL THEN
+        RETURN QUERY (
+            SELECT c.id, c.user_id, c.title, c.metadata, c.created_at, c.listed_at, c.last_seq FROM turnfold.conversations c
+            WHERE turnfold.tenant_of(c.id) = tenant AND (c.listed_at, c.id) < (before_at, before_id) AND c.listed_at IS NOT NULL
+            ORDER BY 6 DESC, 1 DESC LIMIT most
+        ) UNION ALL (
+            SELECT c.id, c.user_id, c.title, c.metadata, c.created_at, c.updated_at, c.last_seq FROM turnfold.conversations c
+            WHERE turnfold.tenant_of(c.id) = tenant AND c.listed_at IS NULL AND (c.updated_at, c.id) < (before_at, before_id)
+            ORDER BY 6 DESC, 1 DESC LIMIT most
+        ) ORDER BY 6 DESC, 1 DESC LIMIT most;
+    ELSE
+        RETURN QUERY (
+            SELECT c.id, c.user_id, c.title, c.metadata, c.created_at, c.listed_at, c.last_seq FROM turnfold.conversations c
+            WHERE c.user_id = user_key AND (c.listed_at, c.id) < (before_at, before_id)
+            ORDER BY 6 DESC, 1 DESC LIMIT most
+        ) UNION ALL (
+            SELECT c.id, c.user_id, c.title, c.metadata, c.created_at, c.updated_at, c.last_seq FROM turnfold.conversations c
+            WHERE c.user_id = user_key AND c.listed_at IS NULL AND (c.updated_at, c.id) < (before_at, before_id)
+            ORDER BY 6 DESC, 1 DESC LIMIT most
+        ) ORDER BY 6 DESC, 1 DESC LIMIT most;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.list_idle(idle_seconds double precision, most integer) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    listed integer;
+BEGIN
+    UPDATE turnfold.conversations SET listed_at = updated_at WHERE id = ANY (ARRAY(
+        SELECT id FROM turnfold.conversations WHERE listed_at IS NULL AND updated_at < now() - make_interval(secs => idle_seconds)
+        LIMIT most FOR NO KEY UPDATE SKIP LOCKED
+    ));
+    GET DIAGNOSTICS listed = ROW_COUNT;
+    RETURN listed;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.read_context(conversation text)
 RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
@@ -605,8 +653,8 @@ BEGIN
             SET LOCAL lock_timeout = '25ms';
         END IF;
         LOOP
-            INSERT INTO turnfold.conversations (id, user_id, created_at, memory_at)
-            VALUES (conversation, user_key, stamp, CASE WHEN user_key IS NOT NULL THEN stamp END) ON CONFLICT DO NOTHING;
+            INSERT INTO turnfold.conversations (id, user_id, created_at, listed_at, memory_at)
+            VALUES (conversation, user_key, stamp, stamp, CASE WHEN user_key IS NOT NULL THEN stamp END) ON CONFLICT DO NOTHING;
             SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
             EXIT WHEN FOUND;
         END LOOP;
@@ -692,6 +740,7 @@ BEGIN
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
         running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
         memory_at = coalesce(memory_at, CASE WHEN coalesce(user_id, user_key) IS NOT NULL THEN stamp END),
+        listed_at = CASE WHEN listed_at = stamp THEN stamp END,
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
             ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,

@@ -2,6 +2,7 @@
 
 from alembic import op
 
+from turnfold.migrations.indexes import drop_indexes
 from turnfold.migrations.scripts import copy_grants, run_script, scripts_of, undo_functions
 
 revision = "0006"
@@ -18,6 +19,7 @@ def upgrade() -> None:
 
 def downgrade() -> None:
     op.execute("SET LOCAL check_function_bodies = off")
+    drop_indexes(revision)
     undo_functions("0006_functions.sql")
     for script in reversed(scripts_of(f"undo/{revision}")):
         run_script(script)

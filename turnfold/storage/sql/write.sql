@@ -31,8 +31,8 @@ BEGIN
             SET LOCAL lock_timeout = '25ms';
         END IF;
         LOOP
-            INSERT INTO turnfold.conversations (id, user_id, created_at, memory_at)
-            VALUES (conversation, user_key, stamp, CASE WHEN user_key IS NOT NULL THEN stamp END) ON CONFLICT DO NOTHING;
+            INSERT INTO turnfold.conversations (id, user_id, created_at, listed_at, memory_at)
+            VALUES (conversation, user_key, stamp, stamp, CASE WHEN user_key IS NOT NULL THEN stamp END) ON CONFLICT DO NOTHING;
             SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
             EXIT WHEN FOUND;
         END LOOP;
@@ -118,6 +118,7 @@ BEGIN
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
         running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
         memory_at = coalesce(memory_at, CASE WHEN coalesce(user_id, user_key) IS NOT NULL THEN stamp END),
+        listed_at = CASE WHEN listed_at = stamp THEN stamp END,
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
             ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
