@@ -11,7 +11,7 @@ import random
 import time
 
 from turnfold.settings import Settings
-from turnfold.storage import coordination, outdated, quiet
+from turnfold.storage import coordination, listing, outdated, quiet
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.text.storable import storable
@@ -63,6 +63,7 @@ class Sweeper:
         if time.monotonic() < self._quiet_look_at:
             return False
         more = self._database.run(quiet.mark_due())
+        more |= self._database.run(listing.list_idle())
         self._quiet_look_at = 0 if more else time.monotonic() + self._settings.sweep_seconds
         return more
 
