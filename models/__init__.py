@@ -4,9 +4,11 @@ from turnfold.models import index
 from turnfold.models.base import metadata
 from turnfold.models.folds import facts, summaries
 from turnfold.models.history import conversations, policies, turns
+from turnfold.models.keys import api_keys
 from turnfold.models.shared import pool, recent_calls, workers
 
 __all__ = [
+    "api_keys",
     "conversations",
     "facts",
     "index",

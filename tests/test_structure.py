@@ -9,7 +9,7 @@ from tests.support import ROOT
 
 # Each may import only what stands in its own row or a later one.
 LAYERS = [
-    "__init__ __main__ cli integrations evaluation transfer stack migrations",
+    "__init__ __main__ cli server integrations evaluation transfer stack migrations",
     "worker client async_client operations in_process",
     "summarizers encoders storage models",
     "assembly policy memory recall steps messages context plugins",

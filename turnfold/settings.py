@@ -44,6 +44,11 @@ class Settings:
     max_query_length: int = 200_000
     max_metadata_bytes: int = 2**16
 
+    max_body_bytes: int = 32 * 2**20
+    requests_per_minute: int = 60_000
+    failed_keys_per_minute: int = 60
+    key_cache_seconds: float = 1
+
     image_tokens: int | None = None
     file_tokens: int | None = None
     audio_tokens: int | None = None

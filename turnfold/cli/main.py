@@ -11,9 +11,11 @@ from turnfold.errors import TurnfoldError
 # The help lines live here so that `--help` imports no command, and works without any extra.
 COMMANDS = {
     "demo": "Watch a conversation being folded, on embedded servers.",
-    "dev": "Run Postgres, Redis, a worker and Flower on loopback.",
+    "dev": "Run Postgres, Redis, a worker, the server and Flower on loopback.",
     "migrate": "Create or upgrade the database schema.",
     "worker": "Run a worker that folds conversations.",
+    "serve": "Serve the HTTP API, the proxy and the inspector.",
+    "key": "Create, list and revoke keys for the server.",
     "status": "Show the backlog, failures and workers.",
     "show": "Show one conversation's summary, facts and turns.",
     "policy": "List, show and set policies.",
@@ -28,7 +30,9 @@ COMMANDS = {
     "doctor": "Check the settings, the servers and the model.",
 }
 _WORKER_PACKAGES = ("alembic", "celery", "kombu", "openai", "prometheus_client", "rich")
+_SERVER_PACKAGES = ("fastapi", "httpx", "pydantic", "starlette", "uvicorn")
 _EXTRA_OF = {**dict.fromkeys(_WORKER_PACKAGES, "worker"), "flower": "flower", "rattler": "embedded"}
+_EXTRA_OF |= dict.fromkeys(_SERVER_PACKAGES, "server")
 
 
 class _Commands(click.Group):

@@ -13,7 +13,7 @@ _PER_VALUE = 32  # what handling a value costs, whatever its length
 
 def offloaded(program: Program[T], given: object = None) -> Program[T]:
     """The same program, but once `given` or a statement's rows are large, all that it computes is Work."""
-    large = given is not None and _is_large(given)
+    large = given is not None and is_large(given)
     rows: Rows | None = None
     while True:
         if large:
@@ -40,7 +40,7 @@ def _are_large(rows: Rows) -> bool:
     return room < 0 or sum([len(cell) for row in rows for cell in row if type(cell) is str]) > room
 
 
-def _is_large(given: object) -> bool:
+def is_large(given: object) -> bool:
     """Looks at only so many values, so it ends at once even for one that holds itself."""
     room, waiting = LARGE, [given]
     while waiting and room > 0:
@@ -49,7 +49,13 @@ def _is_large(given: object) -> bool:
             room -= len(value)
             continue
         if not isinstance(value, dict | list):
-            value = value if isinstance(value, Mapping | Sequence) else getattr(value, "__dict__", ())
+            value = value if isinstance(value, Mapping | Sequence) else _attributes(value)
         if (room := room - len(value) * _PER_VALUE) > 0:
             waiting += [*value, *value.values()] if isinstance(value, dict | Mapping) else value
     return room <= 0
+
+
+def _attributes(value: object) -> Any:
+    if names := getattr(value, "__dataclass_fields__", None):
+        return [getattr(value, name, None) for name in names]
+    return getattr(value, "__dict__", ())
