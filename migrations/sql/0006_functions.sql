@@ -256,6 +256,33 @@ BEGIN
     RETURN true;
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.erase_conversation(conversation text, user_key text) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off SET lock_timeout = '10s' AS $$
+BEGIN
+    PERFORM FROM turnfold.conversations c WHERE c.id = conversation AND (user_key IS NULL OR c.user_id = user_key) FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    RETURN turnfold.delete_conversation(conversation);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.erase_unheld(keys text[], user_key text, most_turns integer) RETURNS SETOF text
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    conversation text COLLATE "C";
+    size integer;
+BEGIN
+    FOREACH conversation IN ARRAY keys LOOP
+        SELECT c.last_seq INTO size FROM turnfold.conversations c WHERE c.id = conversation FOR UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+        IF turnfold.erase_conversation(conversation, user_key) THEN
+            RETURN NEXT conversation;
+            most_turns := most_turns - size;
+            EXIT WHEN most_turns <= 0;
+        END IF;
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.reschedule(c turnfold.conversations, may_be_due boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
