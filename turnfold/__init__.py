@@ -23,6 +23,7 @@ from turnfold.errors import (
     UnknownConversation,
     UnknownFact,
     UnknownTurn,
+    UnrelatedHistory,
     UserConflict,
     WaitTimeout,
 )
@@ -72,6 +73,7 @@ __all__ = [
     "UnknownConversation",
     "UnknownFact",
     "UnknownTurn",
+    "UnrelatedHistory",
     "Usage",
     "UserConflict",
     "WaitTimeout",

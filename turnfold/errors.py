@@ -35,6 +35,10 @@ class ConversationExists(InvalidMessage):
     """A fork was given an id that is in use."""
 
 
+class UnrelatedHistory(InvalidMessage):
+    """`sync` was given a history that does not begin as the conversation does."""
+
+
 class UserConflict(InvalidMessage):
     """The conversation belongs to another user."""
 

@@ -165,7 +165,7 @@ def new_turn(
     at: datetime | None = None,
     label: str = "the message",
 ) -> NewTurn:
-    message, text, _ = _written(value, settings, label)
+    message, text, _ = written(value, settings, label)
     return _counted(message, text, settings, pinned, at)
 
 
@@ -176,18 +176,18 @@ def new_turns(messages: object, settings: Settings, *, pinned: bool, at: object)
     if len(messages) > settings.max_batch_messages:
         limit = _limit("max_batch_messages", settings)
         raise LimitExceeded(f"the batch has {len(messages):,} messages{limit} {_NOTHING_STORED}")
-    written, total = [], 0
+    checked, total = [], 0
     for number, value in enumerate(messages, 1):
-        message, text, size = _written(value, settings, f"message {number} of {len(messages)}")
-        written.append((message, text))
+        message, text, size = written(value, settings, f"message {number} of {len(messages)}")
+        checked.append((message, text))
         if (total := total + size) > settings.max_batch_bytes:
             limit = _limit("max_batch_bytes", settings)
             raise LimitExceeded(f"the batch has over {total:,} bytes{limit} {_NOTHING_STORED}")
     # Counted last, so that a refusal does not wait for the tokenizer.
-    return [_counted(message, text, settings, pinned, when) for message, text in written]
+    return [_counted(message, text, settings, pinned, when) for message, text in checked]
 
 
-def _written(value: object, settings: Settings, label: str) -> tuple[Message, str, int]:
+def written(value: object, settings: Settings, label: str) -> tuple[Message, str, int]:
     """The checked message, its JSON, and the bytes in that."""
     message = check_message(value, settings, label, to_store=True)
     try:

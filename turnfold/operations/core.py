@@ -70,6 +70,10 @@ class Operations:
     def count(self) -> Counter:
         return self._resources.count
 
+    @property
+    def reads(self) -> RecentReads:
+        return self._reads
+
     def key(self, name: object, what: str = "conversation id") -> str:
         return self.tenant.key(check_id(name, self.settings, what))
 

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 import time
+from contextvars import ContextVar
 
 from turnfold.errors import TurnfoldError
 from turnfold.settings import Settings
@@ -21,6 +22,8 @@ _BATCH_SECONDS = 0.005  # a burst goes out together, and so takes less of the in
 _COMMIT_SECONDS = 30  # a longer transaction is left to the sweep
 
 _Wake = tuple[str, str | None]
+# Set while a program runs in its caller's transaction. A worker that was woken now would find nothing due.
+held_wakes: ContextVar[list[tuple["Publisher", str]] | None] = ContextVar("held_wakes", default=None)
 
 
 class Publisher:
@@ -34,6 +37,9 @@ class Publisher:
     def wake(self, conversation_id: str, transaction: str | None = None) -> None:
         """With a transaction's id, waits in the background until that has committed."""
         if self._broker is None:
+            return
+        if transaction is None and (held := held_wakes.get()) is not None:
+            held.append((self, conversation_id))
             return
         # Keyed by process, since a forked child inherits the queue but not its thread.
         running = self._running.get(os.getpid()) or self._start()
