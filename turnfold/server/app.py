@@ -1,0 +1,48 @@
+"""Puts the server together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from turnfold.async_client import AsyncTurnfold
+from turnfold.errors import TurnfoldError
+from turnfold.server import errors, health
+from turnfold.server.gate import Gate
+from turnfold.server.keyring import Keyring
+
+ROUTERS = [
+    health.router,
+]
+
+
+def create_app(client: AsyncTurnfold) -> FastAPI:
+    """The app closes `client` when it stops."""
+    keyring = Keyring(client)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with client:
+            yield
+            keyring.close()
+
+    app = FastAPI(
+        title="Turnfold",
+        version=version("turnfold"),
+        lifespan=lifespan,
+        docs_url=None,  # both pages load scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"logs": False},  # they quote exceptions, which may quote a message
+    )
+    app.state.client, app.state.keyring = client, keyring
+    app.add_middleware(Gate, keyring=keyring, settings=client.settings)
+    for kind in (TurnfoldError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, errors.handle)
+    for router in ROUTERS:
+        app.include_router(router)
+    return app

@@ -1,0 +1,50 @@
+"""What routers are made of: `APIRouter(route_class=JsonRoute)`, with `id: Name` for a name in the path."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import unquote_to_bytes
+
+from fastapi import Path, Request, Response
+from fastapi.routing import APIRoute
+from pydantic import AfterValidator
+
+from turnfold.server.bodies import read_json
+
+_JSON = (b"content-type", b"application/json")
+
+
+def decoded(segment: str) -> str:
+    try:
+        return unquote_to_bytes(segment.encode("latin-1")).decode()
+    except UnicodeError:
+        raise ValueError("expected percent-encoded UTF-8") from None
+
+
+Name = Annotated[
+    str, Path(min_length=1, description="Percent-encoded, slashes included."), AfterValidator(decoded)
+]
+
+
+class _ParsedRequest(Request):
+    parsed: Any = None
+
+    async def json(self) -> Any:
+        return self.parsed
+
+
+class JsonRoute(APIRoute):
+    """Its body is parsed by `read_json`, whatever type it claims: `curl -d` calls it a form."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        if self.body_field is None:
+            return handle
+
+        async def handle_parsed(request: Request) -> Response:
+            request.scope["headers"] = [_JSON, *request.scope["headers"]]
+            request = _ParsedRequest(request.scope, request.receive)
+            if await request.body():
+                request.parsed = await read_json(request)
+            return await handle(request)
+
+        return handle_parsed
