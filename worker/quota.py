@@ -13,8 +13,11 @@ from turnfold.steps.model import Reply
 from turnfold.storage import coordination
 from turnfold.storage.database import Database
 from turnfold.storage.folds import Lease, Spent
+from turnfold.storage.usage import Entry
+from turnfold.tenants import split_key
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import event
+from turnfold.worker.meter import Meter
 
 if TYPE_CHECKING:
     from turnfold.summarizers.endpoint import Endpoint
@@ -25,6 +28,7 @@ class Provider:
 
     def __init__(self, endpoint: "Endpoint", database: Database, settings: Settings) -> None:
         self.endpoint, self._database, self._settings = endpoint, database, settings
+        self.meter = Meter(database)
         self._noted_success = 0.0
 
     def quota(self, lease: Lease, most: int) -> int:
@@ -93,19 +97,23 @@ class QuotaModel:
         self, messages: Sequence[Message], *, max_tokens: int, schema: dict[str, Any] | None = None
     ) -> Reply:
         self._provider.take_call(self._lease)
+        call = self._provider.meter.count_call(
+            split_key(self._lease.conversation_id)[0], "default", self.name
+        )
         self._spent.calls += 1
         started = time.monotonic()
         try:
             reply = self._provider.endpoint.complete(messages, max_tokens=max_tokens, schema=schema)
         except ModelError as error:
-            self._record(error, error.usage, started)
+            self._record(call, error, error.usage, started)
             raise
-        self._record(None, (reply.prompt_tokens, reply.completion_tokens), started)
+        self._record(call, None, (reply.prompt_tokens, reply.completion_tokens), started)
         return reply
 
-    def _record(self, error: ModelError | None, usage: tuple[int, int], started: float) -> None:
+    def _record(self, call: Entry, error: ModelError | None, usage: tuple[int, int], started: float) -> None:
         self._spent.prompt_tokens += usage[0]
         self._spent.completion_tokens += usage[1]
         seconds = time.monotonic() - started
+        self._provider.meter.count_tokens(call, *usage)
         metrics.record_call(error.kind if error else "ok", usage, seconds)
         self._provider.note(self._lease, error, seconds)

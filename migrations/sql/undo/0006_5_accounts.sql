@@ -1,0 +1,1 @@
+DROP TABLE turnfold.usage, turnfold.tenant_limits;
