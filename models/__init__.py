@@ -1,6 +1,7 @@
 """The tables in the schema `turnfold`, for your own queries. Write to them only through Turnfold."""
 
 from turnfold.models import index
+from turnfold.models.accounts import tenant_limits, usage
 from turnfold.models.base import metadata
 from turnfold.models.folds import facts, summaries
 from turnfold.models.history import conversations, policies, turns
@@ -15,6 +16,8 @@ __all__ = [
     "pool",
     "recent_calls",
     "summaries",
+    "tenant_limits",
     "turns",
+    "usage",
     "workers",
 ]

@@ -15,6 +15,8 @@ def upgrade() -> None:
     for script in scripts_of(revision):
         run_script(script)
     copy_grants("facts", to="user_memory")
+    copy_grants("pool", to="tenant_limits")
+    copy_grants("workers", to="usage")
 
 
 def downgrade() -> None:
