@@ -30,7 +30,7 @@ from turnfold.errors import (
 from turnfold.in_process import compact_history
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
-from turnfold.operations.accounts import Usage
+from turnfold.operations.accounts import Limits, Usage
 from turnfold.operations.corrections import KnownFact
 from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy, Step
@@ -56,6 +56,7 @@ __all__ = [
     "KeyConflict",
     "KnownFact",
     "LimitExceeded",
+    "Limits",
     "ModelError",
     "NotMigrated",
     "Policy",

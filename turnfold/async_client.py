@@ -20,7 +20,7 @@ from turnfold.operations import (
     listing,
     pauses,
 )
-from turnfold.operations.accounts import Usage
+from turnfold.operations.accounts import Limits, Usage
 from turnfold.operations.corrections import KnownFact
 from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy
@@ -202,6 +202,12 @@ class AsyncTurnfold:
 
     async def usage(self, since: date | None = None) -> list[Usage]:
         return await self.run(accounts.usage(self.operations, since))
+
+    async def limits(self) -> Limits:
+        return await self.run(accounts.limits(self.operations))
+
+    async def set_limits(self, tenant: str, limits: Limits) -> None:
+        await self.run(accounts.set_limits(self.operations, tenant, limits))
 
     async def set_policy(self, policy: Policy) -> None:
         await self.run(policies.store(policy, tenant=self.operations.tenant))

@@ -20,7 +20,7 @@ from turnfold.operations import (
     listing,
     pauses,
 )
-from turnfold.operations.accounts import Usage
+from turnfold.operations.accounts import Limits, Usage
 from turnfold.operations.corrections import KnownFact
 from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy
@@ -236,6 +236,14 @@ class Turnfold:
     def usage(self, since: date | None = None) -> list[Usage]:
         """This tenant's model calls and tokens, by day and model."""
         return self.run(accounts.usage(self.operations, since))
+
+    def limits(self) -> Limits:
+        """This tenant's limits and endpoint."""
+        return self.run(accounts.limits(self.operations))
+
+    def set_limits(self, tenant: str, limits: Limits) -> None:
+        """Replaces a tenant's limits and endpoint. A client that is confined to a tenant may not."""
+        self.run(accounts.set_limits(self.operations, tenant, limits))
 
     def set_policy(self, policy: Policy) -> None:
         """Stores a policy under its name. Each conversation follows it from its next append or read."""

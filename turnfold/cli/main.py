@@ -17,6 +17,8 @@ COMMANDS = {
     "status": "Show the backlog, failures and workers.",
     "show": "Show one conversation's summary, facts and turns.",
     "policy": "List, show and set policies.",
+    "tenant": "List and set tenants' limits and endpoints.",
+    "usage": "Show model calls and tokens by tenant.",
     "import": "Load conversations from a file.",
     "export": "Write conversations to a file.",
     "verify": "Check that the stored data is consistent.",
