@@ -96,6 +96,7 @@ class BudgetExceeded(TurnfoldError):
 ModelErrorKind = Literal[
     "unavailable",  # 5xx, a dropped connection, a missed deadline, a body that is no completion
     "rate_limited",
+    "endpoint",  # a name that this worker lacks, or that the tenant may not use
     "setup",  # wrong key, unknown model, empty account: lasts until an operator acts
     "rejected",  # the endpoint refuses this one request
     "bad_reply",  # empty, a refusal, markup, an echo, a retelling of the rules, an unknown ending

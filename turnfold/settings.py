@@ -84,7 +84,7 @@ class Settings:
         for name in overrides:
             if name not in _TYPES:
                 raise InvalidSettings(f"there is no setting {name!r}{suggest(name, _TYPES)}.")
-        file = _read_dotenv()
+        file = read_dotenv()
         values: dict[str, Any] = {}
         for name in _TYPES:
             given = (overrides.get(name), os.environ.get(variable(name)), file.get(variable(name)))
@@ -150,7 +150,7 @@ def _checked(name: str, kind: type, value: Any) -> Any:
     return kind(number)
 
 
-def _read_dotenv() -> dict[str, str | None]:
+def read_dotenv() -> dict[str, str | None]:
     path = Path(".env")
     if not path.is_file():
         return {}

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from turnfold.errors import InvalidPolicy
 from turnfold.policy import registry
+from turnfold.policy.endpoints import check_endpoint_name
 from turnfold.policy.fields import T, build, check_choice, check_name, check_whole
 from turnfold.policy.selection import KINDS, Kind, Selection, validate_selection
 from turnfold.text.spelling import suggest
@@ -88,6 +89,7 @@ class Policy:
     keep_tokens: int | None = None
     quiet_seconds: int | None = None
     quiet_tokens: int = 5000
+    endpoint: str | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -102,6 +104,8 @@ class Policy:
         check_choice("summary_role", self.summary_role, ("auto", "system", "developer", "user"))
         if self.timezone is not None:
             check_name("timezone", self.timezone)
+        if self.endpoint is not None:
+            check_endpoint_name(self.endpoint, InvalidPolicy)
         check_choice("layout", self.layout, ("default", "strict"))
         if self.keep_thinking and self.drop_old_thinking:
             raise InvalidPolicy("keep_thinking and drop_old_thinking are both true; set only one.")

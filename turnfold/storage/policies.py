@@ -21,7 +21,7 @@ SELECT * FROM unnest(
 """
 # Release 1 refuses a definition with a field that it lacks, so later fields are stored beside it.
 _ADDITIONS: tuple[str, ...] = ("layout", "keep_thinking", "keep_secrets", "timezone")
-_ADDITIONS += ("keep_tokens", "quiet_seconds", "quiet_tokens")
+_ADDITIONS += ("keep_tokens", "quiet_seconds", "quiet_tokens", "endpoint")
 # Postgres reads a name with no region, such as CET, as an abbreviation, which has no summer time.
 _ZONES = "SELECT name FROM pg_timezone_names WHERE strpos(name, '/') > 0 OR name = 'UTC'"
 _VISIBLE = """
