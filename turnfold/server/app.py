@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -10,11 +11,12 @@ from starlette.exceptions import HTTPException
 
 from turnfold.async_client import AsyncTurnfold
 from turnfold.errors import TurnfoldError
-from turnfold.server import errors, health
+from turnfold.server import api, errors, health, openapi
 from turnfold.server.gate import Gate
 from turnfold.server.keyring import Keyring
 
 ROUTERS = [
+    *api.ROUTERS,
     health.router,
 ]
 
@@ -32,6 +34,7 @@ def create_app(client: AsyncTurnfold) -> FastAPI:
     app = FastAPI(
         title="Turnfold",
         version=version("turnfold"),
+        description=openapi.DESCRIPTION,
         lifespan=lifespan,
         docs_url=None,  # both pages load scripts from a CDN
         redoc_url=None,
@@ -45,4 +48,6 @@ def create_app(client: AsyncTurnfold) -> FastAPI:
         app.add_exception_handler(kind, errors.handle)
     for router in ROUTERS:
         app.include_router(router)
+    generate = app.openapi
+    vars(app)["openapi"] = cache(lambda: openapi.complete(generate()))
     return app

@@ -23,7 +23,7 @@ _STATUS: dict[type, int] = {
     errors.InvalidMessage: 422,
     errors.InvalidPolicy: 422,
     errors.BudgetExceeded: 422,
-    errors.WaitTimeout: 408,
+    errors.WaitTimeout: 409,  # clients would repeat a 408 or a 504 by themselves
     errors.StorageUnavailable: 503,
     errors.TurnfoldError: 500,
 }
@@ -76,5 +76,6 @@ def _problems(error: RequestValidationError) -> str:
         source, *steps = problem["loc"]
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in steps)
         where = f"{place.lstrip('.')} in the {source}" if place else f"the {source}"
-        lines.append(f"{where}: {problem['msg'][:1].lower()}{problem['msg'][1:]}")
+        cause = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{where}: {cause[:1].lower()}{cause[1:]}")
     return f"{'; '.join(lines)}. See /openapi.json. Nothing was changed."

@@ -10,6 +10,7 @@ from typing import Any
 from starlette.responses import Response
 
 from turnfold.context import TurnNumbers
+from turnfold.formats import binary
 from turnfold.storage.offloading import is_large
 
 
@@ -18,6 +19,8 @@ def _plain(value: Any) -> Any:
         return [[numbers[0], numbers[-1]] for numbers in value.ranges if numbers]
     if is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in fields(value)}
+    if isinstance(value, bytes):
+        return binary.encoded(value)
     if isinstance(value, date):
         return value.isoformat()
     return dict(value) if isinstance(value, Mapping) else list(value)

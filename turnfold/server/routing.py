@@ -8,8 +8,10 @@ from fastapi import Path, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import AfterValidator
 
+from turnfold.errors import InvalidMessage
 from turnfold.server.bodies import read_json
 
+_MAX_MEMBERS = 100  # Pydantic would take its time to name each of a million
 _JSON = (b"content-type", b"application/json")
 
 
@@ -45,6 +47,8 @@ class JsonRoute(APIRoute):
             request = _ParsedRequest(request.scope, request.receive)
             if await request.body():
                 request.parsed = await read_json(request)
+            if isinstance(request.parsed, dict) and len(request.parsed) > _MAX_MEMBERS:
+                raise InvalidMessage("the body has unknown members. See /openapi.json. Nothing was changed.")
             return await handle(request)
 
         return handle_parsed

@@ -73,3 +73,7 @@ def read_all(tenant: Tenant | None = None) -> Program[list[ApiKey]]:
 def revoke(id: str) -> Program[ApiKey | None]:
     rows = yield Statement(_REVOKE, (id,))
     return ApiKey(*rows[0]) if rows else None
+
+
+def remove_all(tenant: Tenant) -> Program[None]:
+    yield Statement("DELETE FROM turnfold.api_keys WHERE tenant = %s", (tenant.name,))
