@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 import click
 
-from turnfold.cli.terminal import database_url_option, inert
+from turnfold.cli.terminal import database_url_option, inert, tenant_option
 from turnfold.errors import InvalidFile, TurnfoldError
 from turnfold.plugins import load_plugins
 from turnfold.settings import Settings
 from turnfold.storage.database import Database
+from turnfold.tenants import DEFAULT, Tenant
 from turnfold.transfer.estimate import Estimate
 from turnfold.transfer.load import Choices, Import, Tally
 from turnfold.transfer.progress import show_progress
@@ -85,6 +86,11 @@ def read_options(function: Callable[..., None]) -> Callable[..., None]:
     type=click.Choice(["keep", "replace"]),
     help="For stored policies that differ from an export's.",
 )
+@click.option("--user", metavar="NAME", help="The user of all the file's conversations. Another is refused.")
+@tenant_option
+@click.option(
+    "--all-tenants", is_flag=True, help="Restore each line of an export to the tenant that it names."
+)
 @database_url_option
 @read_options
 def command(
@@ -93,6 +99,9 @@ def command(
     policy: str | None,
     skip_conflicts: bool,
     policies: Literal["keep", "replace"] | None,
+    user: str | None,
+    tenant: Tenant | None,
+    all_tenants: bool,
     database_url: str | None,
     options: ReadOptions,
 ) -> None:
@@ -102,6 +111,9 @@ def command(
     Turnfold exports, also as .zip or .gz. Of a conversation with branches, it takes the live one. The whole
     file is checked before anything is stored. Running it again adds only what is missing.
     """
+    if all_tenants and (tenant or user is not None):
+        raise click.UsageError("--all-tenants goes with neither --tenant nor --user.")
+    choices = Choices(policy, policies, skip_conflicts, None if all_tenants else tenant or DEFAULT, user)
     settings = Settings.load(database_url=database_url)
     load_plugins(settings.plugins)
     estimate = Estimate() if dry_run else None
@@ -111,7 +123,7 @@ def command(
             database = stack.enter_context(closing(Database(settings)))
         try:
             # Comes first, so that a wrong URL shows before a large file has been read.
-            run = Import(settings, database, Choices(policy, policies, skip_conflicts))
+            run = Import(settings, database, choices)
             with show_progress("Reading", "bytes") as progress:
                 spool = stack.enter_context(open_file(file, options, progress))
             _describe(spool)
@@ -155,7 +167,12 @@ def _report(verb: str, done: Tally, planned: Tally, run: Import) -> None:
     if skipped.conflicts:
         parts.append(f"Skipped: {_count(skipped.conflicts, 'conversation')}.")
     if run.new_policies:
-        parts.append(f"Policies: {', '.join(policy.name for policy in run.new_policies)}.")
+        names = [
+            policy.name if tenant.is_default else f"{policy.name} ({tenant.name})"
+            for tenant, policies in run.new_policies.items()
+            for policy in policies
+        ]
+        parts.append(f"Policies: {', '.join(names)}.")
     click.echo(inert(" ".join(parts)))
 
 

@@ -35,18 +35,17 @@ _DERIVED = """,
 _ROWS = """
 SELECT CASE WHEN row_number() OVER (PARTITION BY c.id ORDER BY t.seq) = 1 THEN json_build_object(
     'id', c.id, 'policy', c.policy, 'user', c.user_id, 'title', c.title, 'metadata', c.metadata,
-    'created_at', timezone('UTC', c.created_at), 'updated_at', timezone('UTC', c.updated_at),
-    'family', c.family, 'corrections', c.corrections {derived}
+    'created_at', timezone('UTC', coalesce(c.created_at, turnfold.first_written(c.id, c.updated_at))),
+    'updated_at', timezone('UTC', c.updated_at), 'family', c.family, 'corrections', c.corrections {derived}
 )::text END, t.message::text, timezone('UTC', t.created_at), t.utc_offset,
     turnfold.turn_id(t.id, c.id, t.seq, t.created_at)::text, t.metadata::text, t.pinned, t.redacted, t.key
-FROM turnfold.conversations c LEFT JOIN turnfold.turns t ON t.conversation_id = c.id
-WHERE {chosen} ORDER BY c.id, t.seq
+FROM ({chosen}) c LEFT JOIN turnfold.turns t ON t.conversation_id = c.id ORDER BY c.id, t.seq
 """
 _OF_USER = "SELECT id FROM turnfold.conversations WHERE user_id = %s ORDER BY id"
 
 
 def rows_sql(chosen: str, *, derived: bool) -> str:
-    """A row for each turn of the conversations `c`, or one without a message for an empty conversation.
+    """A row for each turn of the conversations that `chosen` selects, or a blank one if there is no turn.
 
     A conversation's first row begins with its head. With `derived`, that holds its summaries and facts.
     """
@@ -77,19 +76,19 @@ def turn_of(row: Sequence[Any]) -> Record | None:
     }
 
 
-def user_head(user: str) -> Record:
-    return {"turnfold": EXPORT_VERSION, "user": name_in(user)}
+def user_head(name: str) -> Record:
+    return {"turnfold": EXPORT_VERSION, "user": name}
 
 
 def read_user(user: str) -> Program[Record]:
     """Each conversation is one statement, so its turns, summaries and facts are of one moment."""
-    sql = rows_sql("c.id = %s AND c.user_id = %s", derived=True)
+    sql = rows_sql("SELECT * FROM turnfold.conversations WHERE id = %s AND user_id = %s", derived=True)
     conversations = []
     for (key,) in (yield Statement(_OF_USER, (user,), patient=True)):
         if rows := (yield Statement(sql, (key, user), binary=True, patient=True)):
             [(record,)] = yield Work(partial(_record, rows))
             conversations.append(record)
-    return user_head(user) | {"conversations": conversations}
+    return user_head(name_in(user)) | {"conversations": conversations}
 
 
 def _record(rows: Rows) -> Record:

@@ -5,7 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnfold.errors import InvalidMessage
 from turnfold.formats import Message
+from turnfold.formats.base import at
+from turnfold.storage.exported import EXPORT_VERSION
+from turnfold.tenants import Tenant
 from turnfold.transfer.claude_code import ClaudeCodeLog
 from turnfold.transfer.codex import CodexLog
 from turnfold.transfer.fields import Vocabulary, conversation_id, is_parent, link, plain
@@ -13,7 +17,7 @@ from turnfold.transfer.files import Source
 from turnfold.transfer.jsonstream import JsonStream, repeated_key
 from turnfold.transfer.native import is_native
 from turnfold.transfer.products import Product, check_not_manifest, product_of
-from turnfold.transfer.records import EXPORT_VERSION, Entry, Unreadable, broken, note_record, shown
+from turnfold.transfer.records import EXPORT, Entry, Unreadable, broken, note_record, shown
 from turnfold.transfer.rows import read_row
 from turnfold.transfer.sharegpt import ShareGptCalls
 from turnfold.transfer.spool import Spool
@@ -37,6 +41,7 @@ _LEAF_KEYS = (
     "leafid",
 )
 _LOGS: tuple[type[CodexLog | ClaudeCodeLog], ...] = (CodexLog, ClaudeCodeLog)
+_DETAILS = ("user", "title", "metadata", "family", "corrections", "created_at", "updated_at")
 _MAX_DEPTH = 8
 _MAX_STRAYS = 10_000
 
@@ -145,8 +150,8 @@ class DocumentReader:
                 rest[key] = stream.value()
                 continue
             had_items, listed_before, listed = inner.filled, listed, key
-            # Tools that sort keys put "turnfold" before "turns" too.
-            inner.exact = "turnfold" in rest
+            # Sorted keys put "turnfold" before "turns" too, and jsonb puts it before "conversations".
+            inner.exact = "turnfold" in rest or holder.exact
             inner.has_id = name in _MESSAGE_LISTS and self._id_key(rest) is not None
             for _ in stream.items():
                 if had_items:
@@ -165,7 +170,7 @@ class DocumentReader:
                 'If the object is one conversation, call its list "messages".'
             )
         if "turnfold" in rest:
-            self._exported(rest, line)
+            self._exported(rest, line, is_of_user="conversations" in (listed, *rest))
         if product := product_of(rest):
             self._spool.discard(inner.number)  # a list beside the tree only repeats one branch
             self._product_export(product, rest, line)
@@ -255,7 +260,24 @@ class DocumentReader:
             raise Unreadable("the policy of a conversation must be a name.")
         time = rest.get(fields.get("time") or fields.get("date") or "")
         leaf = link(rest.get(_first_of(rest, *_LEAF_KEYS) or ""))
-        spool.name(number, id, holder.line, alone=alone, policy=policy, time=time, leaf=leaf)
+        tenant, details = None, _label(rest.get("title"))
+        if "turnfold" in rest:
+            tenant, details = _tenant(rest), {name: rest[name] for name in _DETAILS if name in rest}
+            if rest.get("summaries") or rest.get("facts"):
+                spool.notes["Conversations whose summaries and facts will be made again"] += 1
+            if holder.filled and not holder.exact:
+                spool.notes['Conversations with "turnfold" after "turns" lost their turn ids and marks'] += 1
+        spool.name(
+            number,
+            id,
+            holder.line,
+            alone=alone,
+            policy=policy,
+            time=time,
+            leaf=leaf,
+            tenant=tenant,
+            details=details,
+        )
 
     def _id_key(self, conversation: dict[str, Any]) -> str | None:
         if chosen := self._words.chosen.get("conversation"):
@@ -277,22 +299,34 @@ class DocumentReader:
         except (AttributeError, KeyError, TypeError) as error:
             fault = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong type"
             raise Unreadable(f"a message of {product.name} conversation {shown(id)} {fault}.") from None
-        spool.name(number, id, line, time=conversation.get(product.time_key))
+        title = conversation.get(product.title_key) or at(conversation, "chat", "title")
+        spool.name(number, id, line, time=conversation.get(product.time_key), details=_label(title))
 
-    def _exported(self, record: dict[str, Any], line: int) -> None:
+    def _exported(self, record: dict[str, Any], line: int, *, is_of_user: bool) -> None:
         if record["turnfold"] != EXPORT_VERSION:
             raise Unreadable(
                 f"this export has format {shown(record['turnfold'])}, and this release reads format "
                 f"{EXPORT_VERSION}. Upgrade Turnfold."
             )
         self._spool.formats.pop("JSON", None)
-        self._spool.formats["Turnfold export"] = None
-        if "id" not in record:
+        self._spool.formats[EXPORT] = None
+        if "id" not in record and not is_of_user:
             name, definition = record.get("policy"), record.get("definition")
             if not isinstance(name, str) or not isinstance(definition, dict):
                 raise Unreadable("a line of an export needs an id and turns, or a policy and its definition.")
-            if self._spool.policies.setdefault(name, (line, definition))[1] != definition:
+            if self._spool.policies.setdefault((_tenant(record), name), (line, definition))[1] != definition:
                 raise Unreadable(f"the policy {shown(name)} was defined differently above. Remove one.")
+
+
+def _tenant(record: dict[str, Any]) -> str | None:
+    try:
+        return None if record.get("tenant") is None else Tenant(record["tenant"]).name
+    except InvalidMessage as error:
+        raise Unreadable(error) from None
+
+
+def _label(title: Any) -> dict[str, Any]:
+    return {"label": title.strip()} if isinstance(title, str) and title.strip() else {}
 
 
 def _first_of(value: dict[str, Any], *names: str) -> str | None:

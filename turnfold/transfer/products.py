@@ -16,13 +16,14 @@ class Product(NamedTuple):
     read: Callable[[dict[str, Any], Vocabulary, Counter[str]], Iterator[Entry]]
     time_key: str
     is_ordered: bool = True
+    title_key: str = "title"
 
 
 def product_of(conversation: dict[str, Any]) -> Product | None:
     if isinstance(conversation.get("mapping"), dict):
         return Product("ChatGPT", read_chatgpt, "create_time")
     if isinstance(conversation.get("chat_messages"), list):
-        return Product("Claude", read_claude, "created_at", is_ordered=False)
+        return Product("Claude", read_claude, "created_at", is_ordered=False, title_key="name")
     if "role" not in conversation and is_open_webui(conversation):
         return Product("Open WebUI", read_open_webui, "created_at")
     return None

@@ -11,7 +11,7 @@ from turnfold.text.storable import storable
 from turnfold.transfer.documents import DocumentReader
 from turnfold.transfer.fields import Vocabulary
 from turnfold.transfer.files import Progress, Source, read_sources
-from turnfold.transfer.records import ReadOptions, broken
+from turnfold.transfer.records import EXPORT, ReadOptions, broken
 from turnfold.transfer.spool import Spool
 from turnfold.transfer.table import find_header, read_table
 
@@ -27,7 +27,7 @@ def open_file(
         with closing(Spool(options, storable(name))) as spool:
             read_sources(path, options.encoding, progress, lambda source: _read(source, spool, words))
             spool.finish()
-            if not spool.turns and not spool.policies:
+            if not spool.turns and EXPORT not in spool.formats:
                 raise InvalidFile(f"{spool.source} holds no messages.")
             yield spool
     except RecursionError:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 from turnfold.errors import InvalidFile
 from turnfold.formats import Message
 
-EXPORT_VERSION = 1
+EXPORT = "Turnfold export"
 MAX_NOTES = 50  # a file chooses the names in some notes
 REASONING = "The model's reasoning was left out"
 
@@ -38,7 +39,7 @@ class Entry(NamedTuple):
     time: Any = None  # as the file spells it
     position: float | None = None  # its stated place in the conversation
     row_id: int | str | None = None
-    marks: dict[str, Any] | None = None  # pinned, key and redacted
+    marks: dict[str, Any] | None = None  # the fields of a SourceTurn from `pinned` on
     node: str | None = None  # the id by which other messages name it as their parent
     parent: str | None = None
 
@@ -59,6 +60,8 @@ class SourceTurn:
     pinned: bool = False
     redacted: bool = False
     key: Any = None
+    id: str | None = None
+    metadata: Any = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,10 @@ class Conversation:
     source: str
     line: int
     policy: str | None = None
+    tenant: str | None = None  # as a line of an export names it
+    started: datetime | None = None
+    # Unchecked: an export's fields, or as `label` the title that another product gave it.
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Unreadable(Exception):
@@ -86,6 +93,13 @@ def note_record(notes: Counter[str], kind: object, count: int = 1) -> None:
     if note not in notes and len(notes) >= MAX_NOTES:
         note = "Records of other types are not messages and were left out"
     notes[note] += count
+
+
+def as_uuid(value: object) -> str | None:
+    try:
+        return str(UUID(value)) if isinstance(value, str) else None
+    except ValueError:
+        return None
 
 
 def shown(value: object) -> str:

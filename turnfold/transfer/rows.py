@@ -10,7 +10,7 @@ from turnfold.transfer.calls import tool_call
 from turnfold.transfer.fields import Vocabulary, link, plain
 from turnfold.transfer.jsonstream import parse_json
 from turnfold.transfer.native import MESSAGE_KEYS, from_columns, is_item, is_native, is_own_record, respelled
-from turnfold.transfer.records import MAX_NOTES, Entry, Unreadable, shown
+from turnfold.transfer.records import MAX_NOTES, Entry, Unreadable, as_uuid, shown
 
 _CHILDREN = ("children", "childrenIds", "children_ids", "replies")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
@@ -48,6 +48,9 @@ def read_row(
         messages = [inner] if is_ready else [entry.message for entry in read_row(inner, words, notes)]
         if exact:
             marks |= {"key": row.get("key"), "redacted": _truth(row.get("redacted"))}
+            marks |= {"id": as_uuid(row.get("id")), "metadata": row.get("metadata")}
+            if row.get("id") is not None and marks["id"] is None:
+                notes["Turns whose id is not a UUID got a new one"] += 1
     elif word is not None and isinstance(row.get("data"), dict) and "content" in row["data"]:
         stored = read_row(row["data"] | {"role": word}, words, notes, table=True)  # LangChain's form
         return (
@@ -79,7 +82,7 @@ def read_row(
         _note_left_out(row, {*fields.values(), "type", *MESSAGE_KEYS}, notes)
     place = values.get("position")
     place = _position(place) if table or isinstance(place, int) else None
-    time, row_id = _time(values), _row_id(values.get("id"))
+    time, row_id = _time(values), None if exact else _row_id(values.get("id"))
     links = {} if exact else _links(row, fields, words)
     return [Entry(message, time, place, row_id, marks or None, **links) for message in messages]
 

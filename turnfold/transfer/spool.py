@@ -23,10 +23,12 @@ PRAGMA synchronous = OFF;
 PRAGMA temp_store = FILE;
 CREATE TABLE conversations (
     number INTEGER PRIMARY KEY, id TEXT, source, line, is_table, policy, started, started_offset, leaf,
-    sort DEFAULT 'rowid'
+    tenant, details, sort DEFAULT 'rowid'
 );
 CREATE INDEX by_id ON conversations (id);
-CREATE TABLE entries (conversation, line, at, utc_offset, position, row_id, role, key, node, parent, body);
+CREATE TABLE entries (
+    conversation, line, at, utc_offset, position, row_id, role, key, turn_id, node, parent, body
+);
 CREATE INDEX by_conversation ON entries (conversation);
 """
 
@@ -37,7 +39,7 @@ class Spool:
         self.source = ""
         self.formats: dict[str, None] = {}
         self.notes: Counter[str] = Counter()
-        self.policies: dict[str, tuple[int, Any]] = {}
+        self.policies: dict[tuple[str | None, str], tuple[int, Any]] = {}  # by tenant and name
         self.turns = self.conversations = 0
         self._clock = Clock(options, self.notes)
         self._name = options.id or name
@@ -68,6 +70,8 @@ class Spool:
         policy: Any = None,
         time: Any = None,
         leaf: str | None = None,
+        tenant: str | None = None,
+        details: dict[str, Any] | None = None,
     ) -> None:
         """Without an id, a conversation is called after the file, and numbered unless it stands `alone`."""
         if id is None:
@@ -76,7 +80,8 @@ class Spool:
             id = self._name if bare else f"{self._name}-{self._unnamed}"
         sql = "UPDATE conversations SET id = ?, policy = ?, started = ?, started_offset = ?, leaf = ?"
         started = self._clock.read(time, self.source, line)
-        self._db.execute(f"{sql} WHERE number = ?", (id, policy, *started, leaf, number))
+        values = (id, policy, *started, leaf, tenant, _packed(details or {}, "metadata"), number)
+        self._db.execute(f"{sql}, tenant = ?, details = ? WHERE number = ?", values)
 
     def discard(self, number: int) -> None:
         self._db.execute("DELETE FROM entries WHERE conversation = ?", (number,))
@@ -99,14 +104,11 @@ class Spool:
         if entry.message.get("content", True) in ("", None) and len(entry.message) == 2:
             self.notes["Messages without text were kept"] += 1
         key = ascii(entry.marks["key"]) if entry.marks and entry.marks.get("key") else None
-        try:
-            body = marshal.dumps((entry.message, entry.marks))
-        except ValueError:
-            raise Unreadable("the message is nested too deeply.") from None
+        body = _packed((entry.message, entry.marks), "message")
         self._has_links |= entry.parent is not None
         self._db.execute(
             "INSERT INTO entries (rowid, conversation, line, at, utc_offset, position, row_id, role, key, "
-            "node, parent, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "turn_id, node, parent, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 self.turns * (-1 if first else 1),
                 number,
@@ -115,6 +117,7 @@ class Spool:
                 *entry[2:4],
                 role_rank(entry.message),
                 key,
+                entry.marks.get("id") if entry.marks else None,
                 entry.node,
                 entry.parent,
                 body,
@@ -150,12 +153,12 @@ class Spool:
         self._drop_repeated_rows()
         if self._has_links:
             self._follow_links()
-        keys = """SELECT max(line) FROM entries WHERE key IS NOT NULL
-                  GROUP BY conversation, key HAVING count(*) > 1"""
-        for (line,) in self._db.execute(keys):
-            raise broken(
-                self.source, line, "two turns of one conversation have the same key. Remove one key."
-            )
+        for column, name in (("key", "key"), ("turn_id", "id")):
+            repeats = f"""SELECT max(line) FROM entries WHERE {column} IS NOT NULL
+                          GROUP BY conversation, {column} HAVING count(*) > 1"""
+            for (line,) in self._db.execute(repeats):
+                cause = f"two turns of one conversation have the same {name}. Remove one {name}."
+                raise broken(self.source, line, cause)
         if self._sort("sort = 'rowid'", shuffled=False):
             # In a file that is out of order, a conversation may look ordered by chance.
             self._sort("is_table AND sort = 'rowid'", shuffled=True)
@@ -168,13 +171,24 @@ class Spool:
         (self.conversations,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
 
     def __iter__(self) -> Iterator[Conversation]:
-        sql = """SELECT number, id, source, line, policy, started, started_offset, sort,
+        sql = """SELECT number, id, source, line, policy, started, started_offset, sort, tenant, details,
                         (SELECT count(*) FROM entries WHERE conversation = +number)
                  FROM conversations ORDER BY number"""
-        for number, id, source, line, policy, started, offset, sort, size in self._db.execute(sql):
+        for row in self._db.execute(sql):
+            number, id, source, line, policy, started, offset, sort, tenant, details, size = row
             turns = self._turns(number, sort, started, offset)
             line = line or self._first_line(number)
-            yield Conversation(self.options.prefix + id, turns, size, self._sources[source], line, policy)
+            yield Conversation(
+                self.options.prefix + id,
+                turns,
+                size,
+                self._sources[source],
+                line,
+                policy,
+                tenant,
+                None if started is None else to_datetime(started, offset),
+                marshal.loads(details),
+            )
 
     def _turns(self, number: int, sort: str, at: int | None, offset: int) -> Iterator[SourceTurn]:
         """A turn without a time takes that of the turn before, else its conversation's, else the earliest."""
@@ -254,7 +268,8 @@ class Spool:
 
     def _drop_repeated_conversations(self) -> None:
         sql = """SELECT number, id, source, line,
-                        (SELECT min(number) FROM conversations WHERE id = c.id) AS first
+                        (SELECT min(number) FROM conversations
+                         WHERE id = c.id AND tenant IS c.tenant) AS first
                  FROM conversations c WHERE first < number"""
         for number, id, source, line, first in self._db.execute(sql):
             pairs = zip_longest(self._turns(first, "rowid", None, 0), self._turns(number, "rowid", None, 0))
@@ -281,3 +296,10 @@ class Spool:
     def _note(self, note: str, count: int) -> None:
         if count > 0:
             self.notes[note] += count
+
+
+def _packed(value: Any, what: str) -> bytes:
+    try:
+        return marshal.dumps(value)
+    except ValueError:
+        raise Unreadable(f"the {what} is nested too deeply.") from None
