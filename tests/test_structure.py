@@ -12,7 +12,7 @@ LAYERS = [
     "__init__ __main__ cli server integrations evaluation transfer stack migrations",
     "worker client async_client operations in_process",
     "summarizers encoders storage models",
-    "assembly policy memory recall steps messages context plugins",
+    "assembly policy memory recall steps messages context plugins tracing",
     "formats text settings tenants errors",
 ]
 LAYER = {name: number for number, names in enumerate(LAYERS) for name in names.split()}

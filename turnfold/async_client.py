@@ -7,6 +7,7 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Any, Literal, Self
 
+from turnfold import tracing
 from turnfold.context import Context
 from turnfold.encoders.registry import Encoder
 from turnfold.messages.turn import Metadata, Turn
@@ -217,10 +218,14 @@ class AsyncTurnfold:
 
     async def run(self, program: Program[T], given: object = None, *, connection: Any = None) -> T:
         """`given` is what the program will work through before it has read anything."""
-        program = offloaded(program, given)
-        return await (
-            self._database.run(program) if connection is None else run_in_async(connection, program)
-        )
+        steps = offloaded(program, given)
+        try:
+            return await (
+                self._database.run(steps) if connection is None else run_in_async(connection, steps)
+            )
+        except BaseException as error:
+            tracing.abandon(program, error)
+            raise
 
     async def close(self) -> None:
         if not self.operations.is_confined:

@@ -7,6 +7,7 @@ from datetime import date, datetime
 from os import PathLike
 from typing import Any, Literal, Self
 
+from turnfold import tracing
 from turnfold.context import Context
 from turnfold.encoders.registry import Encoder
 from turnfold.messages.turn import Metadata, Turn
@@ -254,7 +255,11 @@ class Turnfold:
 
     def run(self, program: Program[T], *, connection: Any = None) -> T:
         """Runs one of `operations`, or a generator that combines several. Integrations are built on this."""
-        return self._database.run(program) if connection is None else run_in(connection, program)
+        try:
+            return self._database.run(program) if connection is None else run_in(connection, program)
+        except BaseException as error:
+            tracing.abandon(program, error)
+            raise
 
     def close(self) -> None:
         if not self.operations.is_confined:

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from turnfold import tracing
 from turnfold.errors import (
     EncoderUnavailable,
     ModelError,
@@ -42,6 +43,7 @@ _LEVELS = {
 class Outcome:
     name: str  # folded, idle, skipped, discarded, waiting, failed or parked
     detail: str = ""
+    error_kind: str | None = None
 
     def __str__(self) -> str:
         return f"{self.name} {self.detail}".strip()
@@ -49,11 +51,13 @@ class Outcome:
 
 def fold(runtime: Runtime, conversation_id: str) -> Outcome:
     started, spent = time.monotonic(), Spent()
-    try:
-        with runtime.leases.hold(conversation_id) as lease:
-            outcome = Outcome("idle") if lease is None else _Fold(runtime, lease, spent, started).run()
-    except StorageUnavailable as error:
-        outcome = Outcome("failed", f"(storage): {error}")
+    with tracing.span("fold", conversation_id) as attributes:
+        try:
+            with runtime.leases.hold(conversation_id) as lease:
+                outcome = Outcome("idle") if lease is None else _Fold(runtime, lease, spent, started).run()
+        except StorageUnavailable as error:
+            outcome = Outcome("failed", f"(storage): {error}", "storage")
+        attributes.update(vars(spent), outcome=outcome.name, error=outcome.error_kind)
     seconds = time.monotonic() - started
     metrics.record_fold(outcome.name, seconds)
     level = _LEVELS.get(outcome.name, logging.INFO)
@@ -196,6 +200,5 @@ class _Fold:
         metrics.record_failure(str(retry.kind))
         # What the whole pool suffers from is logged once, by whoever finds it.
         shared = isinstance(error, ModelError) and error.kind in ("setup", "rate_limited")
-        return Outcome(
-            "parked" if retry.parked else "failed", f"({retry.kind}){'' if shared else f': {error}'}"
-        )
+        detail = f"({retry.kind}){'' if shared else f': {error}'}"
+        return Outcome("parked" if retry.parked else "failed", detail, retry.kind)

@@ -27,6 +27,7 @@ from turnfold.messages.checks import (
 )
 from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
+from turnfold.operations import spans
 from turnfold.operations.recalling import recall, recall_again, search
 from turnfold.plugins import load_plugins
 from turnfold.policy.definition import Policy
@@ -89,6 +90,7 @@ class Operations:
             )
         return str(name)
 
+    @spans.append
     def append(
         self,
         id: str,
@@ -118,6 +120,7 @@ class Operations:
             self.publisher.wake(id, appended.transaction)
         return appended.last_seq
 
+    @spans.append
     def replace_tail(
         self,
         id: str,
@@ -151,6 +154,7 @@ class Operations:
             self.publisher.wake(id)
         return appended.last_seq
 
+    @spans.context
     def context(
         self,
         id: str,
