@@ -20,6 +20,7 @@ _MAY_BE_ZERO = ("calls_per_minute", "reasoning_tokens")
 _SCHEMES = {
     "database_url": (r"postgres(ql)?(\+\w+)?://|\w+\s*=", "postgresql://user:password@host:5432/database"),
     "redis_url": (r"(redis|sentinel)s?://", "redis://host:6379/0"),
+    "upstream_url": (r"https?://", "https://api.openai.com/v1"),
     "openai_base_url": (r"https?://", "http://host:8000/v1"),
 }
 
@@ -48,6 +49,9 @@ class Settings:
     requests_per_minute: int = 60_000
     failed_keys_per_minute: int = 60
     key_cache_seconds: float = 1
+    upstream_url: str | None = field(default=None, repr=False)
+    upstream_key: str | None = field(default=None, repr=False)
+    upstream_seconds: float = 600
 
     image_tokens: int | None = None
     file_tokens: int | None = None

@@ -2,6 +2,8 @@
 
 Clients rarely resend a message byte for byte. So only what it says counts: who speaks, the text, the media,
 and the calls and results. Reasoning does not, since many clients drop it.
+
+The proxy stores these digests. After a change to them, it takes each known history for a new one.
 """
 
 import hashlib
@@ -24,10 +26,17 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=rep
 
 def digest(message: Message) -> bytes:
     """Equal for two messages that say the same. The message must have passed `check_message`."""
-    role = role_of(message)
+    if is_plain(message):
+        role = message["role"]
+        said: list[Any] = [text] if (text := _trimmed(message["content"], role)) else []
+    else:
+        role = role_of(message)
+        said = list(filter(None, _said(message, role)))
     name = message.get("name") if role != "tool" else None
-    said = [_trimmed(message["content"], role)] if is_plain(message) else _said(message, role)
-    return hashlib.sha256(_canonical([role, name or None, list(filter(None, said))]).encode()).digest()
+    # The proxy digests a whole history for each request, and JSON would take most of that time.
+    is_text = not name and len(said) == 1 and type(said[0]) is str
+    written = f"{role}:{said[0]}" if is_text else _canonical([role, name or None, said])
+    return hashlib.sha256(written.encode("utf-8", "surrogatepass")).digest()
 
 
 def fits_blank(message: Message, blank: Message) -> bool:

@@ -45,8 +45,8 @@ def too_many(message: str, seconds: float) -> Refused:
     return Refused(429, "RateLimited", f"{message} Try again in {wait} s.", {"Retry-After": str(wait)})
 
 
-def error_response(error: Exception) -> Response:
-    status, more = 500, dict[str, Any]()
+def error_response(error: Exception, **more: Any) -> Response:
+    status = 500
     headers: Mapping[str, str] | None = None
     if isinstance(error, Refused):
         status, kind, message, headers = error.status_code, error.type, error.detail, error.headers
@@ -59,7 +59,7 @@ def error_response(error: Exception) -> Response:
         status = next(_STATUS[each] for each in type(error).__mro__ if each in _STATUS)
         kind, message = type(error).__name__, str(error)
         if isinstance(error, errors.BudgetExceeded):
-            more = {"budget": error.budget, "needed": error.needed, "protected": error.protected}
+            more |= {"budget": error.budget, "needed": error.needed, "protected": error.protected}
     else:
         kind, message = "InternalError", "the server failed. Its log says where."
     return json_response({"error": {"type": kind, "message": message, **more}}, status, headers)

@@ -88,7 +88,7 @@ def append(
     user: str | None = None,
 ) -> Program[Appended]:
     sql = _APPEND_IN_TRANSACTION if in_transaction else _APPEND
-    columns, details = _columns(turns)
+    columns, details = columns_of(turns)
     params = (conversation_id, *columns, key, policy)
     if in_transaction or request or any(details):
         params += (request, *details, user)
@@ -115,7 +115,7 @@ def append_after(
     `keys` and `redacted` are for restores.
     """
     extras = [None if values is None else list(values) for values in (keys, redacted)]
-    columns, details = _columns(turns)
+    columns, details = columns_of(turns)
     stored = (conversation_id, *columns, None, policy)
     if last_seq in (None, after):
         rows = yield Statement(
@@ -213,7 +213,7 @@ def parse_messages(texts: list[str]) -> list[Message]:
     return messages
 
 
-def _columns(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
+def columns_of(turns: Sequence[NewTurn]) -> tuple[tuple[str | None, ...], tuple[str | None, ...]]:
     """The arrays that `_STORE` takes, and the first three of `_DETAILS`.
 
     Array literals written here cost a tenth of what the driver's adapter does. None holds user text.
