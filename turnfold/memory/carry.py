@@ -6,7 +6,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from turnfold.formats import role_of
+from turnfold.memory.added import retire
 from turnfold.memory.forgetting import Forgetting
+from turnfold.memory.forgotten import bearing_on, facts_without, summary_without
 from turnfold.memory.layout import SUMMARY_HEADING, ranked, with_follow_ups
 from turnfold.memory.ledger import Ledger
 from turnfold.memory.questions import last_question, may_be_an_answer
@@ -17,16 +19,17 @@ from turnfold.memory.rulings import Rulings, rule_on
 from turnfold.memory.secrets import asks_for_a_secret, masked, with_digests
 from turnfold.memory.sources import sources
 from turnfold.memory.statements import EXACT, MINOR, judge
-from turnfold.memory.withdrawal import EVERYTHING, MOST_WITHDRAWALS, holds, without_withdrawn
+from turnfold.memory.withdrawal import ALL_WITHDRAWN, EVERYTHING, MOST_WITHDRAWALS, holds, without_withdrawn
 from turnfold.memory.words import terms_in
 from turnfold.messages.checks import MAX_SEQ
 from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
+from turnfold.steps.corrections import Corrections, Forgotten
 from turnfold.steps.facts import Claim, Fact, Notes, Withdrawal
 
 _MOST_PER_TURN = 24  # so that one pasted document cannot fill the history
 _LABEL_TOKENS = 6
-_ALL_WITHDRAWN = "Nothing to report."
+_UNCORRECTED = Corrections()
 QUESTION = "question"  # the kind of a fact that only waits for its answer
 
 
@@ -40,6 +43,7 @@ class Remembered(NamedTuple):
     new: tuple[Fact, ...]  # found or newly replaced in these turns
     reading: Reading
     withdrawn: tuple[Withdrawal, ...]  # those that bear on these turns
+    forgotten: Sequence[Forgotten] = ()  # likewise
 
 
 def remember(
@@ -48,6 +52,7 @@ def remember(
     claims: Sequence[Claim] = (),
     *,
     keep_secrets: bool = False,
+    corrections: Corrections = _UNCORRECTED,
 ) -> Remembered:
     """Adds what `turns` state. A rebuild's notes hold later withdrawals too, which wait for their turn."""
     notes = memory.notes
@@ -59,7 +64,7 @@ def remember(
     reading = read_turns(turns, question, notes, keep_secrets=keep_secrets)
     rulings = rule_on(claims, reading, known)
     model_judges = notes.model_judges or bool(rulings.lasting or rulings.replies)
-    ledger = Ledger(known)
+    ledger = Ledger(known, corrections.forgotten)
     _rule_on_known(ledger, rulings, model_begins=model_judges and not notes.model_judges)
     _add_reported(ledger, reading, rulings, claims)
     made = [each for each in notes.withdrawals if each.seq < first]
@@ -70,14 +75,22 @@ def remember(
             forgetting.withdraw(withdrawn)
     withdrawals = tuple(forgetting.withdrawals[-MOST_WITHDRAWALS:])
     facts = tuple(sorted(ledger.facts.values(), key=lambda fact: fact.seq))
+    if corrections.forgotten:
+        # Only now, so that what a forgotten fact has replaced does not become current again.
+        facts = facts_without(facts, corrections.forgotten)
     before = {fact.key: fact.replaced_by for fact in known}
     last_said = forgetting.last_said(last + 1)
     secrets = with_digests(notes.secrets, reading.secrets)
+    retired = retire(corrections.added, notes.retired, [f for f in facts if f.seq >= first], withdrawals)
+    notes = Notes(
+        withdrawals, last_said, reading.open_frame, model_judges, secrets, retired, len(corrections.forgotten)
+    )
     return Remembered(
-        Memory(facts, Notes(withdrawals, last_said, reading.open_frame, model_judges, secrets)),
+        Memory(facts, notes),
         tuple(fact for fact in facts if before.get(fact.key, 0) != fact.replaced_by),
         reading,
         tuple(each for each in withdrawals if each.seq + 1 >= first),
+        bearing_on(first, "assistant", corrections.forgotten),
     )
 
 
@@ -85,10 +98,14 @@ def without_private(summary: str, remembered: Remembered, *, keep_secrets: bool)
     """A step may have put a secret in its summary, or something that the user has withdrawn."""
     if not keep_secrets:
         summary = masked(summary, remembered.reading.secrets)
+    facts = remembered.memory.facts
     if summary.startswith(SUMMARY_HEADING):
         return summary  # it has left those out itself, knowing each line's turn
-    withdrawn = [each for each in remembered.withdrawn if not _is_said_again(each, remembered.memory.facts)]
-    return without_withdrawn(0, summary, withdrawn) or (summary and _ALL_WITHDRAWN)
+    summary = summary_without(
+        summary, [each for each in remembered.forgotten if not _is_said_again(each.withdrawal, facts)]
+    )
+    withdrawn = [each for each in remembered.withdrawn if not _is_said_again(each, facts)]
+    return without_withdrawn(0, summary, withdrawn) or (summary and ALL_WITHDRAWN)
 
 
 def _is_said_again(withdrawn: Withdrawal, facts: Sequence[Fact]) -> bool:

@@ -124,6 +124,10 @@ def pack(
     return ""
 
 
+def lay_out(heading: str, facts: Sequence[Fact]) -> str:
+    return _lay_out(heading, facts, dict(enumerate(map(line_of, facts))))
+
+
 def _lay_out(heading: str, facts: Sequence[Fact], chosen: dict[int, str]) -> str:
     lines, date = [heading], None
     for index in sorted(chosen, key=lambda index: (facts[index].seq, index)):

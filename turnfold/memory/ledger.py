@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from turnfold.memory import withdrawal
+from turnfold.memory.forgotten import fact_without
 from turnfold.memory.quotes import GAP
 from turnfold.memory.replacement import (
     JUST_BEFORE,
@@ -17,6 +18,7 @@ from turnfold.memory.replacement import (
 from turnfold.memory.sources import Source
 from turnfold.memory.statements import MINOR, POSSIBLE, Statement, judge
 from turnfold.memory.words import terms_in
+from turnfold.steps.corrections import Forgotten
 from turnfold.steps.facts import Fact, FactKey, Withdrawal
 
 _MOST_COMPARISONS = 20_000
@@ -25,7 +27,8 @@ _MOST_FOLLOW_UPS = 4
 
 
 class Ledger:
-    def __init__(self, facts: Iterable[Fact]) -> None:
+    def __init__(self, facts: Iterable[Fact], forgotten: Sequence[Forgotten] = ()) -> None:
+        self._forgotten = forgotten
         self.facts = {fact.key: fact for fact in facts}
         self._subjects: dict[FactKey, Subject] = {}
         self._glances: dict[str, Glance] = {}
@@ -55,7 +58,7 @@ class Ledger:
             earlier = self._current(source)
             self._comparisons += len(self.facts) // _GLANCES_PER_COMPARISON
         repeated = next((fact for fact in earlier if fact.text == statement.text), None)
-        if repeated and not repeated.follow_ups:
+        if repeated and not repeated.follow_ups and fact_without(repeated, self._forgotten) is repeated:
             return
         is_needed = False
         if earlier and not statement.framed:

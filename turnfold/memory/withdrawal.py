@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from turnfold.memory.digests import is_by_digests, repeats, shared_terms
 from turnfold.memory.people import people_among, people_in
 from turnfold.memory.requests import VERBS_AND_FILLING, asks_for_everything
 from turnfold.memory.statements import Statement
@@ -14,6 +15,7 @@ from turnfold.text.sentences import split
 
 MOST_WITHDRAWALS = 256
 EVERYTHING = ("*",)  # in place of terms
+ALL_WITHDRAWN = "Nothing to report."  # in place of a summary
 
 _SHARE, _LOOSE_SHARE = 0.6, 0.5  # of a withdrawal's terms that a sentence must hold
 _MOST_TERMS = 12
@@ -21,7 +23,7 @@ _VAGUE = WordList("memory", "everything", "about_memory", "days", "changing")
 _OWN = WordList("first_person", "owners", "selves")
 _SORTS = {term(word): sort for word, sort in base_forms("facts", "sorts").items()}
 _SORTS |= {term(sort): sort for sort in _SORTS.values()}
-_CLAUSE_START = re.compile(r"(?<!,)(?=,? (?:and|but|y|pero|und|aber) |[,;] |，)")
+CLAUSE_START = re.compile(r"(?<!,)(?=,? (?:and|but|y|pero|und|aber) |[,;] |，)")
 _LINK = re.compile(r"(?:[,;]? (?:and|but|y|pero|und|aber) |[,;] |，)?")
 
 
@@ -33,9 +35,13 @@ def asked_in(seq: int, request: Statement) -> Withdrawal:
 
 def of_statement(seq: int, stated_in: int, statement: Statement, about: Sequence[str] = ()) -> Withdrawal:
     """Only its clauses that are `about` these terms, if it has any."""
-    clauses = _CLAUSE_START.split(statement.text)
+    clauses = CLAUSE_START.split(statement.text)
     text = "".join(clauses[at] for at in _withdrawn_among(clauses, about)) or statement.text
-    return Withdrawal(seq, _some(terms_of(_VAGUE.others_in(text))), stated_in, not statement.is_protected)
+    return Withdrawal(seq, _some(topic_of(text)), stated_in, not statement.is_protected)
+
+
+def topic_of(text: str) -> frozenset[str]:
+    return terms_of(_VAGUE.others_in(text))
 
 
 def _some(terms: frozenset[str]) -> tuple[str, ...]:
@@ -45,6 +51,8 @@ def _some(terms: frozenset[str]) -> tuple[str, ...]:
 def holds(withdrawal: Withdrawal, text: str, terms: frozenset[str], share: float = _SHARE) -> bool:
     if withdrawal.terms == EVERYTHING:
         return True
+    if is_by_digests(withdrawal):
+        return repeats(withdrawal, None, text, terms) if share else bool(shared_terms(withdrawal, terms))
     shared = len(terms.intersection(withdrawal.terms))
     if not shared or shared < share * len(withdrawal.terms):
         return False
@@ -78,7 +86,7 @@ def _withdrawn_among(clauses: Sequence[str], terms: Sequence[str]) -> list[int]:
 
 def remainder(text: str, withdrawal: Withdrawal) -> str:
     """What a sentence says besides: "I'm Ada and I am diabetic" leaves "I'm Ada"."""
-    clauses = _CLAUSE_START.split(text)
+    clauses = CLAUSE_START.split(text)
     gone = _withdrawn_among(clauses, withdrawal.terms)
     kept = [clause for at, clause in enumerate(clauses) if at not in gone]
     if not gone or not kept:
@@ -97,6 +105,10 @@ def remainder(text: str, withdrawal: Withdrawal) -> str:
 def is_withdrawn(seq: int, text: str, terms: frozenset[str], withdrawals: Iterable[Withdrawal]) -> bool:
     """`seq` is the sentence's turn, or 0 for a model's summary. What is said again later counts again."""
     for withdrawal in withdrawals:
+        if is_by_digests(withdrawal):
+            if _is_before(seq, withdrawal) and repeats(withdrawal, seq, text, terms):
+                return True
+            continue
         # Around the statement and the request, replies echo it in other words.
         is_close = seq - withdrawal.seq in (0, 1) or (
             withdrawal.stated_in and seq - withdrawal.stated_in in (0, 1)
@@ -105,6 +117,11 @@ def is_withdrawn(seq: int, text: str, terms: frozenset[str], withdrawals: Iterab
         if seq <= withdrawal.seq + 1 and holds(withdrawal, text, terms, share):
             return True
     return False
+
+
+def _is_before(seq: int, forgotten: Withdrawal) -> bool:
+    """The reply to the statement may have been on its way."""
+    return seq <= max(forgotten.seq, forgotten.stated_in and forgotten.stated_in + 1)
 
 
 def holds_withdrawn(seq: int, text: str, withdrawals: Sequence[Withdrawal]) -> bool:
@@ -117,6 +134,8 @@ def without_withdrawn(seq: int, text: str, withdrawals: Sequence[Withdrawal]) ->
     terms = terms_in(text)
     if not (withdrawals := [each for each in withdrawals if holds(each, text, terms, 0)]):
         return text
+    text = without_forgotten(seq, text, [w for w in withdrawals if is_by_digests(w) and _is_before(seq, w)])
+    withdrawals = [each for each in withdrawals if not is_by_digests(each)]
     lines = [[line[start:end] for start, end in split(line, 0, len(line))] for line in text.split("\n")]
     kept = [
         [each for each in line if not is_withdrawn(seq, each, terms_in(each), withdrawals)] for line in lines
@@ -124,3 +143,29 @@ def without_withdrawn(seq: int, text: str, withdrawals: Sequence[Withdrawal]) ->
     if kept == lines:
         return text
     return "\n".join(" ".join(line) for line in kept if line)
+
+
+def without_forgotten(seq: int | None, text: str, forgotten: Sequence[Withdrawal]) -> str:
+    """Without the clauses that repeat a fact that `forget` has withdrawn. The rest stays as it was."""
+    terms = terms_in(text) if forgotten else frozenset()
+    for withdrawal in forgotten:
+        if shared_terms(withdrawal, terms):
+            lines = [(line, _line_without(seq, line, withdrawal)) for line in text.split("\n")]
+            text = "\n".join(left for line, left in lines if left or not line)
+    return text
+
+
+def _line_without(seq: int | None, line: str, withdrawal: Withdrawal) -> str:
+    parts, done = [], 0
+    for start, end in split(line, 0, len(line)):
+        sentence = line[start:end]
+        if not repeats(withdrawal, seq, sentence, terms := terms_in(sentence)):
+            continue
+        left = remainder(sentence, Withdrawal(0, tuple(shared_terms(withdrawal, terms))))
+        if repeats(withdrawal, seq, left, terms_in(left)):
+            left = ""
+        elif left and sentence[-1] in ".!?。" and left[-1] != sentence[-1]:
+            left += sentence[-1]
+        parts += [line[done:start] if left else line[done:start].rstrip(), left]
+        done = end
+    return "".join([*parts, line[done:]]).strip() if parts else line

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from turnfold.errors import StepFailed
 from turnfold.formats import role_of
+from turnfold.memory import added
 from turnfold.memory.carry import Memory, awaiting_answer, remember, without_private, working_set
+from turnfold.memory.forgotten import turns_without
 from turnfold.memory.layout import render_facts
 from turnfold.memory.reuse import reusing
 from turnfold.messages.groups import Group, group, opening_replies
@@ -47,7 +49,9 @@ def compress(
     if not turns and (folding or before.text is None):
         return Compressed(view)
 
-    memory = _memory(before, goal)
+    memory, corrections = _memory(before, goal), before.corrections
+    if memory.notes.forgotten != len(corrections.forgotten):
+        start = Position(start.seq)  # an offset counts the characters of the turn as the step saw it
     cap = policy.summary_tokens if text_room is None else min(policy.summary_tokens, text_room)
     result = Compression("")
     if folding or cap >= LEAST_TEXT_TOKENS:
@@ -57,8 +61,8 @@ def compress(
         if room is not None:
             facts_room = max(0, min(facts_room, room - cap - LEAST_TEXT_TOKENS))
         request = CompressInput(
-            turns,
-            before.text,
+            turns_without(turns, corrections.forgotten),
+            before.text or None,
             memory.facts,
             cap,
             model,
@@ -76,7 +80,9 @@ def compress(
     read = [t for t in turns if resume is None or Position(t.seq) < resume]
     # A turn that comes in pieces gave its facts with the first, unless a model has found more.
     is_continued = bool(read and start.offset and read[0].seq == start.seq and not result.claims)
-    remembered = remember(memory, read[is_continued:], result.claims, keep_secrets=policy.keep_secrets)
+    remembered = remember(
+        memory, read[is_continued:], result.claims, keep_secrets=policy.keep_secrets, corrections=corrections
+    )
     text = without_private(result.text, remembered, keep_secrets=policy.keep_secrets)
     while text != result.text and count(text) > cap:  # a mask may be longer than its secret
         text = text.rpartition("\n" if "\n" in text else " ")[0] or text[: len(text) // 2]
@@ -169,6 +175,12 @@ def _with_facts(
     summary = replace(
         summary, facts_text="", facts_json=facts_json(facts), notes_json=notes_json(notes, facts)
     )
+    if room is not None and summary.added:
+        # Added and quoted facts may each take half of the room, and what the other leaves.
+        bare = replace(summary, added_text="")
+        spare = room - bare.counted(count).tokens
+        quoted = count(render_facts(facts, min(cap, spare // 2), count))
+        summary = replace(summary, added_text=added.render_within(summary.added, spare - quoted - 2, count))
     if room is not None:
         cap = min(cap, room - summary.counted(count).tokens - 1)
     while True:
@@ -177,5 +189,5 @@ def _with_facts(
             break
         cap -= shown.tokens - room
     if not shown.body or (room is not None and shown.tokens > room):
-        return replace(shown, text=None, facts_text="", tokens=0)
+        return replace(shown, text=None, facts_text="", added_text="", tokens=0)
     return shown

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from turnfold.errors import QuotaExceeded, StepFailed
+from turnfold.memory import added
 from turnfold.policy import registry
 from turnfold.policy.compressing import Compressed, compress
 from turnfold.policy.definition import Step
@@ -49,7 +50,21 @@ class Reduction:
 
 def reduce(view: View, goal: Goal, resources: StepResources) -> Reduction:
     """Raises QuotaExceeded when a fold has to wait for calls."""
-    return _Run(view, goal, resources, dry=False).finish()
+    reduction = _Run(view, goal, resources, dry=False).finish()
+    if isinstance(goal, Fit) and reduction.view.summary.added_text and not goal.met(reduction.view):
+        reduction.view = _with_fewer_added(reduction.view, goal, resources.count)
+    return reduction
+
+
+def _with_fewer_added(view: View, goal: Fit, count: Counter) -> View:
+    """No trim touches the summary's message, and an added fact must not make a read fail."""
+    summary = view.summary
+    while summary.added_text and not goal.met(view):
+        room = count(summary.added_text) - (view.tokens - goal.budget)
+        fewer = added.render_within(summary.added, room, count)
+        summary = summary.showing(fewer if len(fewer) < len(summary.added_text) else "", count)
+        view = replace(view, summary=summary)
+    return view
 
 
 def explain(view: View, goal: Goal, resources: StepResources) -> Decision:

@@ -10,6 +10,7 @@ from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.view import SUMMARY_PREFIX, Summary, View, pinned_groups
 from turnfold.steps.facts import Withdrawal
+from turnfold.text.tokens import count_text
 
 SUMMARY_FRAME_TOKENS = len(SUMMARY_PREFIX) // 2  # generous for the prefix and the message around it
 _TEXT_SHARE = 0.35  # in a tight budget the facts say more per token than prose does
@@ -96,17 +97,16 @@ class Fit:
         room = self.budget - sum(turn.tokens for turn in (*fixed, *current))
         if self.shares:
             return Range(groups, room, self.shares.text_tokens)
-        reserved = self.summary_room(room)
+        reserved = self.summary_room(room, view.summary)
         taken = len(groups)
         while taken and room - (size := sum(turn.tokens for turn in groups[taken - 1])) >= reserved:
             room -= size
             taken -= 1
         return Range(groups[:taken], room, int(room * _TEXT_SHARE))
 
-    def summary_room(self, room: int) -> int:
-        return max(
-            0, min(self.policy.summary_tokens + self.policy.facts_tokens + SUMMARY_FRAME_TOKENS, room // 2)
-        )
+    def summary_room(self, room: int, summary: Summary) -> int:
+        caps = self.policy.summary_tokens + self.policy.facts_tokens + SUMMARY_FRAME_TOKENS
+        return max(0, min(caps + (count_text(summary.added_text) if summary.added_text else 0), room // 2))
 
     def excess(self, view: View) -> int | None:
         return view.tokens - self.budget

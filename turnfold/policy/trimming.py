@@ -29,7 +29,7 @@ def trim(view: View, goal: Goal, step: Step, run: Callable[[Any], Any], model: M
         room = goal.budget - sum(turn.tokens for turn in fixed)
         # The newest result gives way to a summary only as far as there is something to summarize.
         earlier = view.summary.tokens + sum(turn.tokens for members in groups for turn in members)
-        room -= max(min(earlier, goal.summary_room(room)), min(view.summary.tokens, room // 2))
+        room -= max(min(earlier, goal.summary_room(room, view.summary)), min(view.summary.tokens, room // 2))
     request = TrimInput(
         tuple(groups), current, goal.excess(view), room, view.newest_user, model, step.params, count
     )

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from turnfold.formats import FORMATS, READER_VERSION, Message, format_for, format_of, is_plain
+from turnfold.memory import added
 from turnfold.messages.groups import Group, group
 from turnfold.messages.tokens import count_message
 from turnfold.messages.turn import Turn
-from turnfold.steps.facts import Fact, Notes, load_facts, load_notes
+from turnfold.steps.corrections import Added, Corrections
+from turnfold.steps.facts import Fact, Notes, Withdrawal, load_facts, load_notes
 from turnfold.steps.handlers import Position
 from turnfold.text.tokens import Counter
 
@@ -45,6 +47,9 @@ class Summary:
     changes: Mapping[int, Change] = field(default_factory=dict)
     trimmed_chars: int = 0  # removed by trims that no compression has covered
     number: int = 0
+    # These two are the conversation's, and are stored with no summary.
+    corrections: Corrections = Corrections()  # noqa: RUF009
+    added_text: str = ""  # only a read shows the added facts
 
     @property
     def facts(self) -> tuple[Fact, ...]:
@@ -55,17 +60,28 @@ class Summary:
         return load_notes(self.notes_json)
 
     @property
+    def withdrawals(self) -> tuple[Withdrawal, ...]:
+        """Those that turns have asked for, and those of `forget`."""
+        return (*self.notes.withdrawals, *(each.withdrawal for each in self.corrections.forgotten))
+
+    @property
+    def added(self) -> list[Added]:
+        """Those that no turn has replaced or withdrawn."""
+        return added.standing(self.corrections.added, self.notes.retired) if self.corrections.added else []
+
+    @property
     def body(self) -> str | None:
         if self.text is None:
             return None
-        return (
-            f"{self.text}\n\n{self.facts_text}"
-            if self.text and self.facts_text
-            else self.text or self.facts_text
-        )
+        return "\n\n".join(filter(None, (self.text, self.facts_text, self.added_text)))
 
     def message(self, role: str = "system") -> Message:
         return FORMATS[self.format].write(role, f"{SUMMARY_PREFIX}{self.body}")
+
+    def showing(self, added_text: str, count: Counter) -> "Summary":
+        """With these added facts, which need a message even where there is no summary."""
+        text = self.text or ("" if added_text or self.facts_text else None)
+        return replace(self, text=text, added_text=added_text).counted(count)
 
     def counted(self, count: Counter) -> "Summary":
         return replace(self, tokens=0 if self.text is None else count_message(self.message(), count))

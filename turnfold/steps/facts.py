@@ -43,9 +43,17 @@ class Withdrawal(NamedTuple):
     """Something that the user asked to have forgotten."""
 
     seq: int  # the turn that asked
-    terms: tuple[str, ...]
+    terms: tuple[str, ...]  # or their digests, if it came from `forget`
     stated_in: int = 0  # a turn that stated it, if one is known
     spares_protected: bool = False  # its terms are from a sentence that was not protected itself
+
+
+class Retired(NamedTuple):
+    """An added fact that a later turn has replaced or withdrawn."""
+
+    id: str
+    seq: int  # that turn
+    is_withdrawn: bool
 
 
 class Notes(NamedTuple):
@@ -56,6 +64,8 @@ class Notes(NamedTuple):
     open_frame: str = ""  # such as "Let's play a game.", if the last user turn ended with it
     model_judges: bool = False
     secrets: tuple[str, ...] = ()  # short digests of the newest, by which to know them when they are repeated
+    retired: tuple[Retired, ...] = ()
+    forgotten: int = 0  # how many forgotten facts were left out of the turns that the step read
 
 
 # Release 1 refuses a stored fact with any other field, so follow-ups are stored with the notes.
@@ -92,4 +102,6 @@ def load_notes(notes: str | None) -> Notes:
         for name in ("withdrawals", "last_said")
     )
     frame, secrets = stored.get("open_frame", ""), tuple(stored.get("secrets", ()))
-    return Notes(withdrawals, last_said, frame, stored.get("model_judges", False), secrets)
+    retired = tuple(Retired(*each) for each in stored.get("retired", ()))
+    model_judges, forgotten = stored.get("model_judges", False), stored.get("forgotten", 0)
+    return Notes(withdrawals, last_said, frame, model_judges, secrets, retired, forgotten)

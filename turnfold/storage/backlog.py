@@ -1,8 +1,12 @@
 """Reads the turns that a fold may take."""
 
+from dataclasses import replace
+
+from turnfold.memory.digests import is_by_digests
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.fold import Backlog, plan
+from turnfold.steps.corrections import load_corrections
 from turnfold.storage.folds import Lease
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import OFFSET_COLUMN, to_turns
@@ -19,10 +23,11 @@ SELECT seq, tokens, pinned, at, body, {OFFSET_COLUMN} FROM turnfold.read_turns(
 
 def read_backlog(lease: Lease, policy: Policy, window: int) -> Program[Backlog]:
     """Reads about one window of turns, and more only if that holds no place to cut."""
-    summary = lease.summary
+    summary = replace(lease.summary, corrections=load_corrections(lease.corrections))
     turns, tokens = policy.threshold + _CHUNK_TURNS, max(window, 2 * policy.token_threshold)
     compresses, size = policy.compresses, _CHUNK_BYTES
     withdrawals = (yield from read_withdrawals(lease.conversation_id)) if lease.rebuilding else ()
+    withdrawals = tuple(each for each in withdrawals if not is_by_digests(each))  # no summary stores those
 
     def read(after: int, count_from: int) -> Program[list[Turn]]:
         params = {"id": lease.conversation_id, "after": after, "from": count_from, "tokens": tokens}

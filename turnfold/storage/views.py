@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from turnfold.formats import FORMATS
+from turnfold.memory import added
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy, stored_policy
 from turnfold.policy.view import Change, Summary, View, changed, pinned_groups
-from turnfold.steps.facts import Withdrawal, load_notes
+from turnfold.steps.corrections import load_corrections
+from turnfold.steps.facts import Withdrawal
 from turnfold.steps.handlers import Position
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.turns import to_turns
@@ -24,8 +27,8 @@ _READS = {
     for fits in (False, True)
 }
 _NOTES = """
-SELECT s.notes FROM turnfold.conversations c
-JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary WHERE c.id = %s
+SELECT s.notes, c.corrections::text FROM turnfold.conversations c
+LEFT JOIN turnfold.summaries s ON s.conversation_id = c.id AND s.number = c.summary WHERE c.id = %s
 """
 
 
@@ -54,7 +57,10 @@ def read_view(
     *_, head, _, facts = rows.pop(0)
     head = json.loads(head)
     summary = to_summary(head, facts) if head["number"] else Summary()
-    if count is not count_text:
+    if head.get("corrections"):
+        summary = replace(summary, corrections=load_corrections(head["corrections"]))
+        summary = summary.showing(added.render(summary.added), count)
+    elif count is not count_text:
         summary = summary.counted(count)
     last_seq, newest_user = head["last_seq"], head["last_user_seq"]
     turns: Sequence[Turn] = to_turns(rows, count)
@@ -70,7 +76,8 @@ def read_view(
 
 def read_withdrawals(conversation_id: str) -> Program[tuple[Withdrawal, ...]]:
     rows = yield Statement(_NOTES, (conversation_id,))
-    return load_notes(rows[0][0] if rows else None).withdrawals
+    notes, corrections = rows[0] if rows else (None, None)
+    return Summary(notes_json=notes, corrections=load_corrections(corrections)).withdrawals
 
 
 def to_summary(row: dict[str, Any], facts_json: str) -> Summary:

@@ -54,6 +54,9 @@ BEGIN
     END IF;
     c := turnfold.forget_after(c, to_seq);
     DELETE FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > to_seq;
+    IF c.corrections IS NOT NULL THEN
+        UPDATE turnfold.conversations SET corrections = turnfold.corrections_through(corrections, to_seq) WHERE id = conversation;
+    END IF;
     c.last_seq := to_seq;
     IF c.changed_through > to_seq OR (c.changed_through IS NULL AND c.summary IS NOT NULL) THEN
         c.changed_through := to_seq;

@@ -43,7 +43,8 @@ BEGIN
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
                 'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
-                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes
+                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes,
+                'corrections', c.corrections
             )::text AS head
         INTO h FROM turnfold.conversations c
         JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
