@@ -32,9 +32,10 @@ BEGIN
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
     SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
         coalesce(r.number, 0) AS number, coalesce(s.through, 0) AS through, coalesce(s.start_after, 0) AS start_after,
+        CASE WHEN r.corrections IS NOT NULL THEN turnfold.added_facts(r.corrections, s.notes) END AS added,
         s.text, s.facts_text, s.changes, coalesce(s.format, CASE WHEN s.anthropic THEN 'anthropic' END, 'chat') AS format
     INTO h FROM jsonb_to_record(turnfold.inspect(coalesce(head, '{}')))
-        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
+        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer, corrections jsonb)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
     SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
     FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy) WHERE c.id = context.conversation_id;
@@ -96,12 +97,12 @@ BEGIN
     END LOOP;
     place := shown[cardinality(shown)];
 
-    IF h.text IS NOT NULL THEN
+    IF h.text IS NOT NULL OR h.added IS NOT NULL THEN
         SELECT coalesce(
             (array_agg(f ORDER BY n DESC) FILTER (WHERE n = place OR seqs[n] = h.last_user_seq))[1],
             CASE WHEN h.format <> 'chat' OR count(*) > 0 THEN 'anthropic' ELSE 'chat' END
         ) INTO format FROM unnest(shown) n, turnfold.format_of(messages[n]) f WHERE f NOT IN ('chat', 'responses');
-        summary := concat_ws(E'\n\n', nullif(h.text, ''), nullif(h.facts_text, ''));
+        summary := concat_ws(E'\n\n', nullif(h.text, ''), nullif(h.facts_text, ''), h.added);
         summary_role := CASE WHEN policy ->> 'summary_role' <> 'auto' THEN policy ->> 'summary_role'
             WHEN format = 'chat' THEN 'system' ELSE 'user' END;
         -- Where a request must open with the user, the summary goes before a pinned reply.
@@ -327,6 +328,83 @@ EXCEPTION WHEN SQLSTATE 'TF005' THEN
     last_seq := NULL;  -- both created the conversation
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.added_facts(corrections jsonb, notes text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT E'[Facts added on request, with only a user''s authority; later statements prevail]\n' || string_agg(
+        '- ' || (item ->> 'date') || ', after #' || (item ->> 'seq') || ': "' || (item ->> 'text') || '"', E'\n' ORDER BY place
+    )
+    FROM jsonb_array_elements(corrections) WITH ORDINALITY i (item, place)
+    WHERE item ->> 'kind' = 'added' AND NOT EXISTS (
+        SELECT FROM jsonb_array_elements(turnfold.inspect(notes) -> 'retired') retired
+        WHERE retired -> 0 = item -> 'id' AND retired -> 1 > item -> 'seq'
+    )
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.corrections_through(corrections json, last_seq integer) RETURNS json
+LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT json_agg(item || CASE item ->> 'kind'
+        WHEN 'added' THEN jsonb_build_object('seq', least(seq, last_seq))
+        ELSE jsonb_build_object('seq', CASE WHEN seq <= last_seq THEN seq ELSE 0 END, 'through', least(through, last_seq))
+    END ORDER BY place)
+    FROM jsonb_array_elements(corrections::jsonb) WITH ORDINALITY i (item, place), jsonb_to_record(item) r (seq integer, through integer)
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.holders_of_fact(conversation text, turn integer, added text) RETURNS SETOF text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN QUERY SELECT conversation COLLATE "C"
+    UNION SELECT holder COLLATE "C" FROM turnfold.holders_of(conversation, turn) holder
+    UNION SELECT kin.id FROM turnfold.conversations c JOIN turnfold.conversations kin ON kin.family = c.family
+    WHERE c.id = conversation AND added IS NOT NULL
+        AND kin.corrections::jsonb @> jsonb_build_array(jsonb_build_object('kind', 'added', 'id', added))
+    ORDER BY 1;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.edit_version(c turnfold.conversations) RETURNS text
+LANGUAGE sql STABLE AS $$
+    SELECT encode(sha256(convert_to(concat_ws(' ', date_part('epoch', c.created_at), c.edits, c.corrections), 'UTF8')), 'hex')
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.correct(conversation text, turn integer, added text, changes jsonb) RETURNS json
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    c turnfold.conversations;
+    holder text;
+    change jsonb;
+    due text[] := '{}';
+BEGIN
+    FOR holder, change IN SELECT * FROM jsonb_each(changes) ORDER BY key COLLATE "C" LOOP
+        PERFORM turnfold.lock_briefly(holder);
+        SELECT * INTO c FROM turnfold.conversations WHERE id = holder;
+        IF NOT FOUND OR turnfold.edit_version(c) <> change ->> 'version'
+            OR (change ? 'summaries' AND c.last_summary <> (change ->> 'last_summary')::integer)
+        THEN
+            RETURN NULL;
+        END IF;
+    END LOOP;
+    IF EXISTS (SELECT FROM turnfold.holders_of_fact(conversation, turn, added) h WHERE NOT changes ? h) THEN
+        RETURN NULL;
+    END IF;
+
+    FOR holder, change IN SELECT * FROM jsonb_each(changes) LOOP
+        -- As after a redaction, earlier replies were made from a context that no read gives again.
+        UPDATE turnfold.conversations SET
+            corrections = (change -> 'corrections')::json, redactions = coalesce(redactions, 0) + 1, changed_through = last_seq + 1
+        WHERE id = holder RETURNING * INTO c;
+        PERFORM turnfold.drop_user_memory(holder);
+        CONTINUE WHEN NOT change ? 'summaries';
+        -- Earlier summaries too: a rewind or a fork would bring them back.
+        UPDATE turnfold.summaries s SET text = n.text, facts_text = n.facts_text, facts = n.facts::json, notes = n.notes, tokens = n.tokens
+        FROM jsonb_to_recordset(change -> 'summaries') n (number integer, text text, facts_text text, facts text, notes text, tokens integer)
+        WHERE s.conversation_id = holder AND s.number = n.number;
+        c.edits := c.edits + 1;  -- a fold in flight has read the fact
+        IF turnfold.reschedule(c, true) THEN
+            due := due || holder;
+        END IF;
+    END LOOP;
+    RETURN to_json(due);
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.forget_after(c turnfold.conversations, keep_through integer) RETURNS turnfold.conversations
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -349,6 +427,42 @@ BEGIN
             AND f.replaced_in > CASE f.generation WHEN c.generation THEN head ELSE c.draft_summary END;
     END IF;
     RETURN turnfold.with_summary(c, c.summary);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.rewind(conversation text, to_seq integer, if_last_seq integer, OUT last_seq integer, OUT due boolean)
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    c turnfold.conversations;
+BEGIN
+    SELECT * INTO c FROM turnfold.conversations WHERE id = conversation FOR UPDATE;
+    last_seq := coalesce(c.last_seq, 0);
+    due := false;
+    IF if_last_seq <> last_seq THEN
+        RAISE 'the conversation ends at turn %, not %; read it again. Nothing was changed.', last_seq, if_last_seq
+            USING ERRCODE = 'TF005';
+    END IF;
+    IF to_seq >= last_seq THEN
+        RETURN;
+    END IF;
+    c := turnfold.forget_after(c, to_seq);
+    DELETE FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq > to_seq;
+    IF c.corrections IS NOT NULL THEN
+        UPDATE turnfold.conversations SET corrections = turnfold.corrections_through(corrections, to_seq) WHERE id = conversation;
+    END IF;
+    c.last_seq := to_seq;
+    IF c.changed_through > to_seq OR (c.changed_through IS NULL AND c.summary IS NOT NULL) THEN
+        c.changed_through := to_seq;
+    END IF;
+    c.leading_turns := least(c.leading_turns, to_seq);
+    c.running_tokens := turnfold.running_tokens(conversation, to_seq);
+    c.requested_seq := CASE WHEN c.requested_seq <= to_seq THEN c.requested_seq END;
+    IF c.last_user_seq > to_seq THEN
+        c.last_user_seq := coalesce((
+            SELECT t.seq FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.role = 'user' ORDER BY t.seq DESC LIMIT 1
+        ), 0);
+    END IF;
+    last_seq := to_seq;
+    due := turnfold.reschedule(c, true);
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.redact(conversation text, turn integer, was bytea, blank json, blank_tokens integer) RETURNS boolean
@@ -653,7 +767,8 @@ BEGIN
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
                 'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
-                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes
+                'anthropic', s.anthropic, 'trimmed_chars', s.trimmed_chars, 'changes', s.changes, 'notes', s.notes,
+                'corrections', c.corrections
             )::text AS head
         INTO h FROM turnfold.conversations c
         JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)

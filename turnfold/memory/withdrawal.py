@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from turnfold.memory.digests import is_by_digests, repeats, shared_terms
 from turnfold.memory.people import people_among, people_in
@@ -161,7 +162,13 @@ def _line_without(seq: int | None, line: str, withdrawal: Withdrawal) -> str:
         sentence = line[start:end]
         if not repeats(withdrawal, seq, sentence, terms := terms_in(sentence)):
             continue
-        left = remainder(sentence, Withdrawal(0, tuple(shared_terms(withdrawal, terms))))
+        shared = shared_terms(withdrawal, terms)
+        left = remainder(sentence, Withdrawal(0, tuple(shared)))
+        if seq == 0 and " …" in left:
+            # Of a clause that is gone, only the subject stays for the others to lean on.
+            head, gap, rest = left.partition(" …")
+            subject = takewhile(lambda word: shared.isdisjoint(terms_in(word)), head.split(" "))
+            left = f"{' '.join(subject)}{gap}{rest}".strip()
         if repeats(withdrawal, seq, left, terms_in(left)):
             left = ""
         elif left and sentence[-1] in ".!?。" and left[-1] != sentence[-1]:

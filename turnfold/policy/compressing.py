@@ -175,7 +175,7 @@ def _with_facts(
     summary = replace(
         summary, facts_text="", facts_json=facts_json(facts), notes_json=notes_json(notes, facts)
     )
-    if room is not None and summary.added:
+    if room is not None and summary.added_text:
         # Added and quoted facts may each take half of the room, and what the other leaves.
         bare = replace(summary, added_text="")
         spare = room - bare.counted(count).tokens

@@ -53,6 +53,9 @@ def reduce(view: View, goal: Goal, resources: StepResources) -> Reduction:
     reduction = _Run(view, goal, resources, dry=False).finish()
     if isinstance(goal, Fit) and reduction.view.summary.added_text and not goal.met(reduction.view):
         reduction.view = _with_fewer_added(reduction.view, goal, resources.count)
+        if reduction.view.summary.text is None and not view.summary.text:
+            # With no message in front, the steps may have to keep other turns.
+            return reduce(replace(view, summary=view.summary.showing("", resources.count)), goal, resources)
     return reduction
 
 

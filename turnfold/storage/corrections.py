@@ -36,7 +36,7 @@ _SUMMARIES = f"""
 SELECT to_json(s)::text, s.facts::text FROM turnfold.summaries s
 WHERE conversation_id = %s AND number > %s::integer ORDER BY number LIMIT {_PAGE}
 """
-_CORRECT = "SELECT turnfold.correct(%s, %s::integer, %s, %s::jsonb)::text"
+_CORRECT = "SELECT turnfold.correct(turnfold.lock_briefly(%s), %s::integer, %s, %s::jsonb)::text"
 
 
 class Source(NamedTuple):
