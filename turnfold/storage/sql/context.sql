@@ -130,9 +130,10 @@ BEGIN
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
     SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
         coalesce(r.number, 0) AS number, coalesce(s.through, 0) AS through, coalesce(s.start_after, 0) AS start_after,
+        CASE WHEN r.corrections IS NOT NULL THEN turnfold.added_facts(r.corrections, s.notes) END AS added,
         s.text, s.facts_text, s.changes, coalesce(s.format, CASE WHEN s.anthropic THEN 'anthropic' END, 'chat') AS format
     INTO h FROM jsonb_to_record(turnfold.inspect(coalesce(head, '{}')))
-        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer)
+        r (last_seq integer, last_user_seq integer, redactions integer, changed_through integer, number integer, corrections jsonb)
     LEFT JOIN turnfold.summaries s ON s.conversation_id = context.conversation_id AND s.number = r.number;
     SELECT turnfold.inspect(turnfold.policy_text(p)) INTO policy
     FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy) WHERE c.id = context.conversation_id;
@@ -194,12 +195,12 @@ BEGIN
     END LOOP;
     place := shown[cardinality(shown)];
 
-    IF h.text IS NOT NULL THEN
+    IF h.text IS NOT NULL OR h.added IS NOT NULL THEN
         SELECT coalesce(
             (array_agg(f ORDER BY n DESC) FILTER (WHERE n = place OR seqs[n] = h.last_user_seq))[1],
             CASE WHEN h.format <> 'chat' OR count(*) > 0 THEN 'anthropic' ELSE 'chat' END
         ) INTO format FROM unnest(shown) n, turnfold.format_of(messages[n]) f WHERE f NOT IN ('chat', 'responses');
-        summary := concat_ws(E'\n\n', nullif(h.text, ''), nullif(h.facts_text, ''));
+        summary := concat_ws(E'\n\n', nullif(h.text, ''), nullif(h.facts_text, ''), h.added);
         summary_role := CASE WHEN policy ->> 'summary_role' <> 'auto' THEN policy ->> 'summary_role'
             WHEN format = 'chat' THEN 'system' ELSE 'user' END;
         -- Where a request must open with the user, the summary goes before a pinned reply.
