@@ -103,7 +103,7 @@ def _encode(encoder: ClientEncoder, query: Query) -> Probe | str:
 
 def _quoting(draft: Draft, today: int) -> Quoting:
     summary = draft.view.summary
-    return Quoting(today, draft.count, FORMATS[summary.format], summary.notes.withdrawals)
+    return Quoting(today, draft.count, FORMATS[summary.format], summary.withdrawals)
 
 
 def _day_asked(view: View, text: str) -> date:
