@@ -185,6 +185,8 @@ def _summary_bids(view: View, policy: Policy, count: Counter) -> Iterator[_Bid]:
     new = min(_NEW_FACTS_TOKENS, policy.facts_tokens) if policy.compresses else 0
     if summary.text is not None or policy.compresses:
         yield _Bid(_FIRM_FACTS, "facts", SUMMARY_FRAME_TOKENS + min(facts - other + new, policy.facts_tokens))
+    if summary.added_text:
+        yield _Bid(_FIRM_FACTS, "facts", count(f"\n\n{summary.added_text}"))
     yield _Bid(_OTHER_FACTS, "facts", max(0, min(other, policy.facts_tokens - (facts - other + new))))
     # With no summary yet, the turns that give way get one.
     text = text or policy.summary_tokens * policy.compresses
