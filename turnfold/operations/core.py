@@ -74,6 +74,10 @@ class Operations:
     def reads(self) -> RecentReads:
         return self._reads
 
+    @property
+    def encoder(self) -> ClientEncoder | None:
+        return self._encoder
+
     def key(self, name: object, what: str = "conversation id") -> str:
         return self.tenant.key(check_id(name, self.settings, what))
 

@@ -47,9 +47,15 @@ def recall_again(id: str, draft: Draft) -> Program[bool]:
 
 
 def recall(
-    id: str, text: str, draft: Draft, cap: int | None, encoder: ClientEncoder | None, fit: Fitter
+    id: str,
+    text: str,
+    draft: Draft,
+    cap: int | None,
+    encoder: ClientEncoder | None,
+    fit: Fitter,
+    through: int = MAX_SEQ,
 ) -> Program[Matching]:
-    """Fits the draft to its budget, with the earlier turns that bear on `text`."""
+    """Fits the draft to its budget, with the earlier turns that bear on `text`, up to `through`."""
     today = _day_asked(draft.view, text)
     query = parse(text, today, is_message=True)
     is_whole = not (draft.stored.start_after or draft.stored.changes or draft.is_over_budget)
@@ -61,7 +67,7 @@ def recall(
     is_tight = draft.may_give_way and draft.recall_room(cap) < min(most, _ROOMY)
     probe, problem = yield from _probe(encoder, query)
     rate, room = counting_rate(draft.view, draft.count), most if is_tight else draft.recall_room(cap)
-    ranked = yield from finding.rank(id, query, int(room / rate), probe, recent if is_tight else ())
+    ranked = yield from finding.rank(id, query, int(room / rate), probe, recent if is_tight else (), through)
     yield from fit(draft.divide(ranked.candidates, most) if is_tight else None)
 
     room, present = draft.recall_room(cap), draft.whole_seqs

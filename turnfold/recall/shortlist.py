@@ -57,6 +57,15 @@ def best_pages(query: Query, postings: Mapping[int, Postings], total: int, most:
     return sorted(pages)
 
 
+def up_to(postings: Mapping[int, Postings], seq: int) -> dict[int, Postings]:
+    """Without those of later turns."""
+    kept = {}
+    for term, (turns, found) in postings.items():
+        if end := bisect_left(found, (seq + 1) * 4):
+            kept[term] = Postings(turns - (len(found) - end), found[:end])
+    return kept
+
+
 def within(postings: Mapping[int, Postings], outline: Outline) -> dict[int, Postings]:
     """The postings inside the outline's pages, renumbered as if those pages were the whole conversation."""
     spans, size = [], len(outline)

@@ -9,12 +9,12 @@ from turnfold.messages.text import plain_text
 from turnfold.messages.turn import Turn
 from turnfold.recall.matching import best_matches
 from turnfold.recall.meaning import Similarity
-from turnfold.recall.outline import PAGE_TURNS, Outline
+from turnfold.recall.outline import PAGE_TURNS, RECORD, Outline
 from turnfold.recall.packing import Candidate, Quoting, Recalled, Span, assemble
 from turnfold.recall.postings import Postings, decode, pack
 from turnfold.recall.query import Query
 from turnfold.recall.ranking import candidates
-from turnfold.recall.shortlist import MAX_PAGES, best_pages, rough_scores, top, with_later, within
+from turnfold.recall.shortlist import MAX_PAGES, best_pages, rough_scores, top, up_to, with_later, within
 from turnfold.recall.signals import Signals
 from turnfold.storage import vectors
 from turnfold.storage.index import BATCH_TOKENS, BATCH_TURNS, SELECT_TURNS, array, to_turns
@@ -51,17 +51,29 @@ class _Lookup(NamedTuple):
 
 
 def rank(
-    conversation_id: str, query: Query, room: int, probe: Probe | None = None, recent: Sequence[Turn] = ()
+    conversation_id: str,
+    query: Query,
+    room: int,
+    probe: Probe | None = None,
+    recent: Sequence[Turn] = (),
+    through: int | None = None,
 ) -> Program[Ranked]:
     """The indexed turns that are worth recalling, and those of `recent`, which need not be indexed."""
     indexed, postings, records = yield from _lookup(conversation_id, query.keys, WHOLE_TURNS)
+    is_long = indexed > WHOLE_TURNS
+    if through is not None and through < indexed:  # as the index was at an earlier turn
+        indexed, postings = through, up_to(postings, through)
     pages: Sequence[int] = range(-(-indexed // PAGE_TURNS))
     if indexed > WHOLE_TURNS:
         pages = best_pages(query, postings, indexed, MAX_PAGES - _NEAREST_PAGES if probe else MAX_PAGES)
         if probe:
             nearest = yield from vectors.nearest_pages(conversation_id, probe, indexed, _NEAREST_PAGES)
             pages = sorted({*pages, *nearest})
-        [(pages, records)] = yield Statement(_PAGES, (conversation_id, array(pages)), binary=True, hot=True)
+    if is_long:
+        wanted = array(page for page in pages if page * PAGE_TURNS < indexed)
+        [(pages, records)] = yield Statement(_PAGES, (conversation_id, wanted), binary=True, hot=True)
+    if pages and records and through == indexed:
+        records = records[: RECORD.size * (indexed + PAGE_TURNS * (len(pages) - 1 - pages[-1]))]
     outline = Outline(pages or (), records or b"")
     if not outline.is_first(indexed):
         postings = within(postings, outline)

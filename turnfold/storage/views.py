@@ -14,7 +14,7 @@ from turnfold.policy.view import Change, Summary, View, changed, pinned_groups
 from turnfold.steps.corrections import load_corrections
 from turnfold.steps.facts import Withdrawal
 from turnfold.steps.handlers import Position
-from turnfold.storage.statement import Program, Statement
+from turnfold.storage.statement import Program, Rows, Statement
 from turnfold.storage.turns import to_turns
 from turnfold.text.tokens import Counter, count_text
 
@@ -52,8 +52,10 @@ def read_view(
     A caller that `fits` the view to `max_tokens`, or to the policy's, is spared large turns beyond that.
     """
     rows = yield Statement(_READS[newest, fits], (conversation_id, max_tokens), binary=True, hot=True)
-    if not rows:
-        return None
+    return to_read(rows, count) if rows else None
+
+
+def to_read(rows: Rows, count: Counter) -> Read:
     *_, head, _, facts = rows.pop(0)
     head = json.loads(head)
     summary = to_summary(head, facts) if head["number"] else Summary()
