@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from turnfold.cli.terminal import inert
 from turnfold.errors import InvalidMessage
 from turnfold.messages.checks import check_id
 from turnfold.settings import Settings
 from turnfold.storage.database import Database
+from turnfold.tenants import DEFAULT, DEFAULT_NAME, Tenant, split_key
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -33,9 +35,21 @@ def connected(database_url: str | None, ids: Sequence[str] = ()) -> Iterator[tup
         yield settings, database
 
 
-def unknown_conversation(id: str, outcome: str = "") -> InvalidMessage:
+def keys_of(ids: Sequence[str], tenant: Tenant | None) -> list[str]:
+    """Each once. Without --tenant, an id is the default tenant's."""
+    return [(tenant or DEFAULT).key(id) for id in dict.fromkeys(ids)]
+
+
+def label(tenant: str, name: str) -> str:
+    """How a conversation is named on a terminal. For a key, pass `*split_key(key)`."""
+    return inert(name if tenant == DEFAULT_NAME else f"{name} (tenant {tenant})")
+
+
+def unknown_conversation(key: str, outcome: str = "") -> InvalidMessage:
+    tenant, id = split_key(key)
+    place = "" if tenant == DEFAULT_NAME else f" in the tenant {tenant!r}"
     return InvalidMessage(
-        f"there is no conversation {id!r}. Check the id and TURNFOLD_DATABASE_URL.{outcome}"
+        f"there is no conversation {id!r}{place}. Check the id, --tenant and TURNFOLD_DATABASE_URL.{outcome}"
     )
 
 

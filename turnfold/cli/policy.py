@@ -5,14 +5,15 @@ from pathlib import Path
 
 import click
 
-from turnfold.cli.operating import connected, duration, echo_json, json_option, table
+from turnfold.cli.operating import connected, duration, echo_json, json_option, label, table
 from turnfold.cli.policy_explain import explain
-from turnfold.cli.terminal import console, database_url_option, inert
+from turnfold.cli.terminal import console, database_url_option, inert, tenant_option
 from turnfold.errors import InvalidFile, InvalidPolicy
 from turnfold.plugins import load_plugins
 from turnfold.policy.definition import PRESETS, Policy
 from turnfold.policy.files import read_policies, write_policies
 from turnfold.storage import policies, status
+from turnfold.tenants import DEFAULT, Tenant, split_key
 
 
 @click.group("policy", commands=[explain])
@@ -25,14 +26,22 @@ def command() -> None:
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="Store this ready policy, in place of FILE.")
 @click.option("--name", help='The name to store it under, such as "default". Default: the preset\'s own.')
 @click.option("--dry-run", is_flag=True, help="Check the file and show the changes, and store nothing.")
+@tenant_option
 @database_url_option
 def apply(
-    file: Path | None, preset: str | None, name: str | None, dry_run: bool, database_url: str | None
+    file: Path | None,
+    preset: str | None,
+    name: str | None,
+    dry_run: bool,
+    tenant: Tenant | None,
+    database_url: str | None,
 ) -> None:
     """Store the policies in a TOML file, all or none, or a preset. "-" reads standard input.
 
     Each replaces the whole policy of its name: a field that is left out takes its default.
+    With --tenant they are that tenant's own, and stand in front of the shared ones of the same names.
     """
+    owner = tenant or DEFAULT
     if (file is None) == (preset is None):
         raise click.UsageError('give either FILE or --preset. In a file, a policy may say preset = "cached".')
     if name is not None and not preset:
@@ -44,11 +53,12 @@ def apply(
             given = [PRESETS[preset](preset if name is None else name)] if preset else read_policies(*source)
         except (InvalidFile, InvalidPolicy) as error:
             raise type(error)(f"{error} Nothing was stored.") from None
-        stored = database.run(policies.read_all())
+        stored = database.run(policies.read_by_key(owner))
         if not dry_run:
-            database.run(policies.store(*given))
+            database.run(policies.store(*given, tenant=owner))
     for policy in given:
-        click.echo(f"{inert(policy.name)}: {_change(stored.get(policy.name), policy, dry_run)}")
+        change = _change(stored.get(owner.key(policy.name)), policy, dry_run)
+        click.echo(f"{label(owner.name, policy.name)}: {change}")
 
 
 def _read(file: Path) -> tuple[bytes, str]:
@@ -75,36 +85,58 @@ def _change(before: Policy | None, after: Policy, dry_run: bool) -> str:
 
 
 @command.command("list")
+@tenant_option
 @json_option
 @database_url_option
-def list_(as_json: bool, database_url: str | None) -> None:
-    """List the policies, and how many conversations follow each."""
+def list_(tenant: Tenant | None, as_json: bool, database_url: str | None) -> None:
+    """List the policies, and how many conversations follow each: of all tenants, or as one sees them."""
     with connected(database_url) as (_, database):
-        stored = database.run(policies.read_all())
-        following = database.run(status.conversations_by_policy())
+        stored = database.run(policies.read_by_key(tenant))
+        following = database.run(status.conversations_by_policy(tenant))
     if as_json:
-        echo_json([{**p.to_dict(), "conversations": following.get(p.name, 0)} for p in stored.values()])
+        echo_json(
+            [
+                {**p.to_dict(), "tenant": split_key(key)[0], "conversations": following[key]}
+                for key, p in stored.items()
+            ]
+        )
         return
     rows = table("policy", ">conversations", ">threshold", ">tokens", ">keep", ">quiet", "mode", "steps")
-    for policy in stored.values():
-        numbers = (following.get(policy.name, 0), policy.threshold, policy.token_threshold, policy.keep)
+    for key, policy in stored.items():
+        numbers = (following[key], policy.threshold, policy.token_threshold, policy.keep)
         steps = ", ".join(step.id for step in policy.ordered_steps) or "none"
         quiet = duration(policy.quiet_seconds) if policy.quiet_seconds else ""
         rows.add_row(
-            inert(policy.name), *(f"{n:,}" for n in numbers), quiet, policy.selection.mode, inert(steps)
+            label(*split_key(key)), *(f"{n:,}" for n in numbers), quiet, policy.selection.mode, inert(steps)
         )
     console().print(rows)
 
 
 @command.command("show")
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
+@tenant_option
 @json_option
 @database_url_option
-def show(names: tuple[str, ...], as_json: bool, database_url: str | None) -> None:
+def show(names: tuple[str, ...], tenant: Tenant | None, as_json: bool, database_url: str | None) -> None:
     """Print policies as TOML that `apply` takes back."""
     with connected(database_url) as (_, database):
-        found = [database.run(policies.read(name)) for name in dict.fromkeys(names)]
+        found = [database.run(policies.read(name, tenant or DEFAULT)) for name in dict.fromkeys(names)]
     if as_json:
         echo_json(found[0].to_dict() if len(names) == 1 else [policy.to_dict() for policy in found])
     else:
         click.echo(write_policies(found).encode(), nl=False)  # TOML is UTF-8, whatever the locale
+
+
+@command.command("reset")
+@click.argument("name")
+@tenant_option
+@database_url_option
+def reset(name: str, tenant: Tenant | None, database_url: str | None) -> None:
+    """Delete a tenant's own policy, so that it follows the shared one of that name again."""
+    if tenant is None or tenant.is_default:
+        raise click.UsageError(
+            "name a tenant with --tenant. The default tenant's policies are the shared ones."
+        )
+    with connected(database_url) as (_, database):
+        was_own = database.run(policies.reset(name, tenant))
+    click.echo(f"{label(tenant.name, name)}: {'now' if was_own else 'already'} the shared policy")

@@ -12,10 +12,12 @@ from turnfold.cli.operating import (
     echo_json,
     heading,
     json_option,
+    keys_of,
+    label,
     table,
     unknown_conversation,
 )
-from turnfold.cli.terminal import console, database_url_option, inert
+from turnfold.cli.terminal import console, database_url_option, inert, tenant_option
 from turnfold.errors import BudgetExceeded
 from turnfold.messages.tokens import counter
 from turnfold.plugins import load_plugins
@@ -29,6 +31,7 @@ from turnfold.storage.backlog import read_backlog
 from turnfold.storage.statement import Program
 from turnfold.storage.status import Record
 from turnfold.storage.views import read_view
+from turnfold.tenants import DEFAULT, Tenant
 
 
 @click.command("explain")
@@ -36,25 +39,30 @@ from turnfold.storage.views import read_view
 @click.option(
     "--max-tokens", type=click.IntRange(0), metavar="N", help="Also explain a read with this budget."
 )
+@tenant_option
 @json_option
 @database_url_option
-def explain(id: str, max_tokens: int | None, as_json: bool, database_url: str | None) -> None:
+def explain(
+    id: str, max_tokens: int | None, tenant: Tenant | None, as_json: bool, database_url: str | None
+) -> None:
     """Show what a conversation's policy would do next, and why.
 
     A dry run: it calls no model, takes no lease and stores nothing.
     """
     with connected(database_url, [id]) as (settings, database):
         load_plugins(settings.plugins)
-        lease = database.run(inspection.peek(id))
+        [key] = keys_of([id], tenant)
+        lease = database.run(inspection.peek(key))
         if lease is None:
-            raise unknown_conversation(id)
+            raise unknown_conversation(key)
         pool = database.run(_pool(lease, settings))
         explained = {
+            "tenant": (tenant or DEFAULT).name,
             "conversation": id,
             "policy": stored_policy(lease.definition).name,
             "pool": pool,
             "fold": database.run(_next_fold(lease, pool, settings)),
-            "read": database.run(_read(id, max_tokens, settings)),
+            "read": database.run(_read(key, max_tokens, settings)),
         }
     if as_json:
         echo_json(explained)
@@ -137,7 +145,8 @@ def _read(id: str, max_tokens: int | None, settings: Settings) -> Program[Record
 def _print(explained: Record) -> None:
     out = console()
     pool, fold, read = explained["pool"], explained["fold"], explained["read"]
-    out.print(f"{inert(explained['conversation'])} follows the policy {inert(explained['policy'])}")
+    name = label(explained["tenant"], explained["conversation"])
+    out.print(f"{name} follows the policy {inert(explained['policy'])}")
 
     waiting = "the quiet fold" if fold["quiet_in_seconds"] else "compact()"
     state = (
@@ -205,8 +214,8 @@ def _print_decision(lines: list[tuple[str, str]], decision: Record | None) -> No
             ("choice", ", then ".join(decision["chosen"]) or "nothing"),
             *([("why", decision["note"])] if decision["note"] else []),
         ]
-    for label, text in lines:
-        about.add_row(label, inert(text), style="bold" if label == "choice" else None)
+    for name, text in lines:
+        about.add_row(name, inert(text), style="bold" if name == "choice" else None)
     out.print(about)
     if not (decision and decision["candidates"]):
         return

@@ -11,14 +11,15 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from turnfold.cli.operating import connected, counted, duration, echo_json, heading, json_option, table
-from turnfold.cli.terminal import console, database_url_option, inert, redis_url_option
+from turnfold.cli.operating import connected, counted, duration, echo_json, heading, json_option, label, table
+from turnfold.cli.terminal import console, database_url_option, inert, redis_url_option, tenant_option
 from turnfold.errors import NotMigrated, StorageUnavailable
 from turnfold.settings import Settings
 from turnfold.storage import status
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.storage.status import Record
+from turnfold.tenants import Tenant
 
 _REST = (
     20  # the totals read every conversation, so a watch spends only this small a share of its time on them
@@ -30,15 +31,25 @@ _REST = (
 @click.option(
     "--interval", type=click.FloatRange(0.1, 86400), default=2, metavar="SECONDS", help="Default: 2."
 )
+@tenant_option
 @json_option
 @database_url_option
 @redis_url_option
 def command(
-    watch: bool, interval: float, as_json: bool, database_url: str | None, redis_url: str | None
+    watch: bool,
+    interval: float,
+    tenant: Tenant | None,
+    as_json: bool,
+    database_url: str | None,
+    redis_url: str | None,
 ) -> None:
-    """Show the backlog, the workers, running and failing folds, and the tokens spent and folded away."""
+    """Show the backlog, the workers, running and failing folds, and the tokens spent and folded away.
+
+    The figures span all tenants unless you name one. The workers and the queue are always the whole pool's.
+    """
     with connected(database_url) as (settings, database):
-        readings = _readings(database, replace(settings, redis_url=redis_url or settings.redis_url), interval)
+        settings = replace(settings, redis_url=redis_url or settings.redis_url)
+        readings = _readings(database, settings, interval, tenant)
         if not watch:
             reading = next(readings)
             echo_json(reading) if as_json else console().print(_render(reading))
@@ -52,17 +63,19 @@ def command(
                     live.update(_render(reading), refresh=True)
 
 
-def _readings(database: Database, settings: Settings, interval: float) -> Iterator[Record]:
+def _readings(
+    database: Database, settings: Settings, interval: float, tenant: Tenant | None
+) -> Iterator[Record]:
     """Once it has had one reading, it outlasts an outage."""
     totals: Record = {}
     stale_at = 0.0
     while True:
-        reading: Record = {"time": datetime.now(UTC)}
+        reading: Record = {"time": datetime.now(UTC), "tenant": tenant and tenant.name}
         try:
             if (started := time.monotonic()) >= stale_at:
-                totals = database.run(status.totals())
+                totals = database.run(status.totals(tenant))
                 stale_at = started + _REST * (time.monotonic() - started)
-            reading |= {**database.run(status.activity()), "queue": _queue(settings), "totals": totals}
+            reading |= {**database.run(status.activity(tenant)), "queue": _queue(settings), "totals": totals}
         except StorageUnavailable as error:
             if not totals or isinstance(error, NotMigrated):
                 raise
@@ -83,6 +96,8 @@ def _queue(settings: Settings) -> Record | None:
 
 def _render(reading: Record) -> Group:
     title = Text.assemble(("Turnfold", "bold"), (f"  {reading['time']:%Y-%m-%d %H:%M:%S} UTC", "dim"))
+    if reading["tenant"]:
+        title.append(f"  tenant {reading['tenant']}")
     if "error" in reading:
         return Group(title, Text(f"\n  {inert(reading['error'])}", "red"))
     backlog = reading["backlog"]
@@ -104,7 +119,7 @@ def _render(reading: Record) -> Group:
     if running := reading["running"]:
         rows = table("conversation", "worker", ">unfolded turns", ">due for")
         for each in running:
-            names = (inert(each["conversation"]), inert(each["worker"]))
+            names = (label(each["tenant"], each["conversation"]), inert(each["worker"]))
             rows.add_row(*names, f"{each['unfolded_turns']:,}", duration(each["due_seconds"]))
         more = (
             f"the oldest {len(running)} of {backlog['running']:,}"
@@ -121,8 +136,8 @@ def _overview(reading: Record) -> RenderableType:
     backlog, totals, provider, queue = (reading[key] for key in ("backlog", "totals", "provider", "queue"))
     rows = table("", "", header=False)
 
-    def add(label: str, text: str, style: str = "") -> None:
-        rows.add_row(Text(label, "dim"), Text(inert(text), style))
+    def add(name: str, text: str, style: str = "") -> None:
+        rows.add_row(Text(name, "dim"), Text(inert(text), style))
 
     if backlog["due"]:
         states = [
@@ -180,5 +195,6 @@ def _errors(errors: list[Record]) -> RenderableType:
             ago = duration(each["failed_seconds_ago"])
             when = f"{counted(each['attempts'], 'failure')}, the last {ago} ago; {when}"
         error = Text.assemble(inert(f"{each['kind']}: {each['error']}"), (f"\n{when}", "dim"))
-        rows.add_row(inert(each["conversation"]), Text(state, "red" if each["parked"] else "yellow"), error)
+        name = label(each["tenant"], each["conversation"])
+        rows.add_row(name, Text(state, "red" if each["parked"] else "yellow"), error)
     return rows

@@ -14,7 +14,7 @@ tenant_option = click.option(
     "--tenant",
     metavar="NAME",
     callback=lambda _context, _option, name: None if name is None else Tenant(name),
-    help="Work on this tenant's conversations.",
+    help="Work on this tenant alone.",
 )
 database_url_option = click.option(
     "--database-url", metavar="URL", help="Postgres to use. Default: TURNFOLD_DATABASE_URL."

@@ -29,6 +29,11 @@ SELECT name, turnfold.policy_text(p) FROM turnfold.policies p
 WHERE turnfold.tenant_of(name) IN ('default', %s)
 ORDER BY turnfold.tenant_of(name) <> 'default', name
 """
+_EVERY = """
+SELECT name, turnfold.policy_text(p) FROM turnfold.policies p
+ORDER BY nullif(turnfold.tenant_of(name), 'default') NULLS FIRST, name
+"""
+_DELETE = "DELETE FROM turnfold.policies WHERE name = %s RETURNING true"
 _ONE = "SELECT turnfold.policy_text(p) FROM turnfold.policies p WHERE name = turnfold.policy_key(%s, %s)"
 
 
@@ -67,8 +72,27 @@ def _check_zones(zones: set[str]) -> Program[None]:
 
 
 def read_all(tenant: Tenant = DEFAULT) -> Program[dict[str, Policy]]:
-    rows = yield Statement(_VISIBLE, (tenant.name,))
-    return {name_in(key): stored_policy(definition) for key, definition in rows}
+    return {name_in(key): policy for key, policy in (yield from read_by_key(tenant)).items()}
+
+
+def read_by_key(tenant: Tenant | None) -> Program[dict[str, Policy]]:
+    """Those that one tenant follows, or with None every stored policy. The shared ones come first."""
+    if tenant is None:
+        return {key: stored_policy(definition) for key, definition in (yield Statement(_EVERY))}
+    rows = dict((yield Statement(_VISIBLE, (tenant.name,))))
+    followed = {name_in(key): key for key in rows}.values()
+    return {key: stored_policy(rows[key]) for key in followed}
+
+
+def reset(name: str, tenant: Tenant) -> Program[bool]:
+    """Deletes a tenant's own policy, and returns whether there was one. A shared one must take its place."""
+    check_name("policy", name)
+    if not (yield Statement(_ONE, ("", name))):
+        raise InvalidPolicy(
+            f"no shared policy is named {name!r}, so its conversations would be left with none; "
+            "store one first. Nothing was changed."
+        )
+    return not tenant.is_default and bool((yield Statement(_DELETE, (tenant.key(name),))))
 
 
 def read(name: str, tenant: Tenant = DEFAULT) -> Program[Policy]:

@@ -6,11 +6,12 @@ from sqlalchemy import CTE, any_, func, select
 
 from turnfold.models import conversations, facts, pool, summaries, turns
 from turnfold.models.index import index_batches, index_outlines, index_postings
-from turnfold.storage.batches import BATCH_CONVERSATIONS
+from turnfold.storage.batches import BATCH_CONVERSATIONS, of_tenant
 from turnfold.storage.queries import ID, IDS, AnySelect, Expression, one, rows, scalars, total
 from turnfold.storage.statement import Program
 from turnfold.storage.status import SCHEDULED
 from turnfold.storage.verify import Verified
+from turnfold.tenants import Tenant
 
 c = conversations.c
 _NAMED = select(c.id).where(c.id == any_(IDS))
@@ -21,13 +22,15 @@ def missing(ids: Sequence[str]) -> Program[list[str]]:
     return [id for id in ids if id not in found]
 
 
-def summarized() -> Program[list[str]]:
+def summarized(tenant: Tenant | None = None) -> Program[list[str]]:
     """The most recently used come first: a conversation's own folds wait until its rebuild is done."""
-    return scalars(select(c.id).where(c.summary.is_not(None)).order_by(c.updated_at.desc()), patient=True)
+    query = select(c.id).where(c.summary.is_not(None), of_tenant(c.id, tenant))
+    return scalars(query.order_by(c.updated_at.desc()), patient=True)
 
 
-def failing() -> Program[list[str]]:
-    return scalars(select(c.id).where(SCHEDULED, c.failed_at.is_not(None)).order_by(c.due_at), patient=True)
+def failing(tenant: Tenant | None = None) -> Program[list[str]]:
+    query = select(c.id).where(SCHEDULED, c.failed_at.is_not(None), of_tenant(c.id, tenant))
+    return scalars(query.order_by(c.due_at), patient=True)
 
 
 def rebuild(ids: Sequence[str]) -> Program[set[str]]:

@@ -1,12 +1,27 @@
 """What the pool is doing. Only the totals and counts by policy read the conversations that are not due."""
 
+from collections import Counter
+from functools import lru_cache
+
 import sqlalchemy as sa
 from sqlalchemy import func, select
 
 from turnfold import models
-from turnfold.storage.queries import Expression, as_record, as_records, one, rows, scalar, scalars, total
+from turnfold.storage.batches import of_tenant
+from turnfold.storage.queries import (
+    AnySelect,
+    Expression,
+    as_record,
+    as_records,
+    one,
+    rows,
+    scalar,
+    scalars,
+    total,
+)
 from turnfold.storage.queries import Record as Record
 from turnfold.storage.statement import Program
+from turnfold.tenants import Tenant, split_key
 
 LISTED = 10
 
@@ -66,15 +81,6 @@ _ERRORS = select(
     _seconds_since(c.failed_at).label("failed_seconds_ago"),
     _seconds_until(c.retry_at).label("retry_seconds"),
 ).where(SCHEDULED, c.error.is_not(None))
-_ACTIVITY = select(
-    as_record(BACKLOG).label("backlog"),
-    as_record(_PROVIDER).label("provider"),
-    as_records(_WORKERS).label("workers"),
-    as_records(_RUNNING.order_by(c.due_at).limit(LISTED)).label("running"),
-    as_records(_ERRORS.order_by(c.parked.desc(), c.failed_at.desc().nulls_last()).limit(LISTED)).label(
-        "errors"
-    ),
-)
 _TOTALS = select(
     func.count().label("conversations"),
     func.count(s.text).label("summarized"),
@@ -92,8 +98,25 @@ _SERVER = select(
 )
 
 
-def activity() -> Program[Record]:
-    return dict((yield from one(_ACTIVITY))._asdict())
+@lru_cache(maxsize=16)
+def _activity(tenant: Tenant | None) -> AnySelect:
+    own = of_tenant(c.id, tenant)
+    errors = _ERRORS.where(own).order_by(c.parked.desc(), c.failed_at.desc().nulls_last())
+    return select(
+        as_record(BACKLOG.where(own)).label("backlog"),
+        as_record(_PROVIDER).label("provider"),
+        as_records(_WORKERS).label("workers"),
+        as_records(_RUNNING.where(own).order_by(c.due_at).limit(LISTED)).label("running"),
+        as_records(errors.limit(LISTED)).label("errors"),
+    )
+
+
+def activity(tenant: Tenant | None = None) -> Program[Record]:
+    """The workers and the provider are the whole pool's, whatever the tenant."""
+    found = dict((yield from one(_activity(tenant)))._asdict())
+    for each in found["running"] + found["errors"]:
+        each["tenant"], each["conversation"] = split_key(each["conversation"])
+    return found
 
 
 def workers() -> Program[list[Record]]:
@@ -105,14 +128,22 @@ def provider() -> Program[Record]:
     return scalar(select(as_record(_PROVIDER)))
 
 
-def totals() -> Program[Record]:
-    found: Record = yield from scalar(select(as_record(_TOTALS)), patient=True)
+def totals(tenant: Tenant | None = None) -> Program[Record]:
+    found: Record = yield from scalar(select(as_record(_TOTALS.where(of_tenant(c.id, tenant)))), patient=True)
     return found | {"saved_tokens": found["folded_away_tokens"]}  # its name in the first release
 
 
-def conversations_by_policy() -> Program[dict[str, int]]:
-    found = yield from rows(select(c.policy, func.count().label("size")).group_by(c.policy), patient=True)
-    return {row.policy: row.size for row in found}
+def conversations_by_policy(tenant: Tenant | None = None) -> Program[Counter[str]]:
+    """By the key of the policy that they follow."""
+    query = (
+        select(func.turnfold.policy_key(func.min(c.id), c.policy).label("policy"), func.count().label("size"))
+        .where(of_tenant(c.id, tenant))
+        .group_by(func.turnfold.tenant_of(c.id), c.policy)
+    )
+    following: Counter[str] = Counter()
+    for row in (yield from rows(query, patient=True)):
+        following[row.policy] += row.size
+    return following
 
 
 def server() -> Program[Record]:
