@@ -15,6 +15,7 @@ COMMANDS = {
     "migrate": "Create or upgrade the database schema.",
     "worker": "Run a worker that folds conversations.",
     "status": "Show the backlog, failures and workers.",
+    "conversations": "List conversations, by tenant and user.",
     "show": "Show one conversation's summary, facts and turns.",
     "policy": "List, show and set policies.",
     "tenant": "List and set tenants' limits and endpoints.",
