@@ -17,6 +17,7 @@ COMMANDS = {
     "serve": "Serve the HTTP API, the proxy and the inspector.",
     "key": "Create, list and revoke keys for the server.",
     "status": "Show the backlog, failures and workers.",
+    "conversations": "List conversations, by tenant and user.",
     "show": "Show one conversation's summary, facts and turns.",
     "policy": "List, show and set policies.",
     "tenant": "List and set tenants' limits and endpoints.",
