@@ -17,6 +17,7 @@ COMMANDS = {
     "status": "Show the backlog, failures and workers.",
     "conversations": "List conversations, by tenant and user.",
     "show": "Show one conversation's summary, facts and turns.",
+    "facts": "List, add and forget facts.",
     "policy": "List, show and set policies.",
     "tenant": "List and set tenants' limits and endpoints.",
     "usage": "Show model calls and tokens by tenant.",
