@@ -5,12 +5,17 @@ from contextlib import closing, suppress
 
 import psycopg
 
+from tests.support.chats import chat as turns
+from tests.support.rows import planted
 from turnfold import Policy, Selection
 from turnfold.errors import UnknownTurn
+from turnfold.models.index import user_memory
 from turnfold.settings import Settings
 from turnfold.storage import batches
 from turnfold.storage.database import Database
+from turnfold.storage.invariants import CONVERSATION_TABLES
 from turnfold.storage.verify import verify_batch
+from turnfold.tenants import MARK, Tenant
 
 C, T, S, F = (f"turnfold.{name}" for name in ("conversations", "turns", "summaries", "facts"))
 CORRUPTIONS = [
@@ -77,6 +82,62 @@ def test_each_broken_invariant_is_found(tf, fold, start_worker, database_url, cl
             faults = verify_batch(connection, batches.Batch("", None), 30).faults
             assert any(f.check == check and words in f.detail for f in faults), (corruption, faults)
             connection.rollback()
+
+
+def test_damage_to_tenants_forks_and_details_is_found_and_named_without_keys(tf, database_url, sql, cli):
+    key = Tenant("acme").key
+    for client in (tf, tf.tenant("acme")):
+        client.set_policy(Policy("own" if client is not tf else "shared"))
+        client.append(
+            "a", turns(3), user="ada", metadata={"n": 1}, policy="own" if client is not tf else None
+        )
+        client.fork("a", "b", 2)
+    assert (
+        cli("verify", "--tenant", "acme") == "Checked 2 conversations, 5 turns and 0 summaries: no faults.\n"
+    )
+
+    ours = f"WHERE id = '{key('a')}'"
+    damage = [
+        (f"UPDATE {C} SET user_id = 'ada' {ours}", "tenants", "its user belongs to another tenant"),
+        (f"UPDATE {C} SET user_id = '{key('ada')}' WHERE id = 'a'", "tenants", "belongs to another tenant"),
+        (f"UPDATE {C} SET user_id = '{MARK * 2}ada' WHERE id = 'a'", "tenants", "no erasure can reach"),
+        (f"INSERT INTO {C} (id) VALUES ('{MARK}acme')", "tenants", "no tenant's client"),
+        (f"INSERT INTO {C} (id) VALUES ('{MARK}default{MARK}a')", "tenants", "no tenant's client"),
+        (f"UPDATE {C} SET policy = '{key('own')}' WHERE id = 'a'", "tenants", "may lead to another tenant's"),
+        (f"UPDATE {C} SET policy = 'own' WHERE id = 'a'", "schedule", "policy is not stored"),
+        (f"UPDATE {C} SET user_id = NULL; {planted(user_memory, 'a')}", "tenants", "it has no user"),
+        (f"UPDATE {C} SET family = (SELECT family FROM {C} {ours})", "forks", "several tenants"),
+        (f"UPDATE {T} SET id = (SELECT id FROM {T} LIMIT 1)", "forks", "turns 1 and 3 have the same id"),
+        (f"UPDATE {C} SET listed_at = now() - interval '1 day'", "details", "listed at another time"),
+        (f"UPDATE {C} SET metadata = '[]'", "details", "its metadata"),
+        (f"UPDATE {T} SET metadata = '7' WHERE seq = 2", "details", "the metadata of turn 2"),
+        (f"UPDATE {C} SET corrections = '[{{}}]'", "details", "cannot be read"),
+        *(
+            (planted(table, key("gone")), "orphans", f"{table.name} has rows")
+            for table in CONVERSATION_TABLES
+        ),
+    ]
+    with psycopg.connect(database_url) as connection:
+        for corruption, check, words in damage:
+            connection.execute(corruption)
+            faults = verify_batch(connection, batches.Batch("", None), 30).faults
+            assert any(f.check == check and words in f.detail for f in faults), (corruption, faults)
+            connection.rollback()
+
+    sql(damage[0][0])
+    assert cli("verify", code=1).startswith("a (tenant acme): tenants: its user belongs to another tenant\n")
+    [fault] = cli("verify", "a", "--tenant", "acme", "--json", code=1)["faults"]
+    assert (fault["tenant"], fault["conversation"]) == ("acme", "a")
+    assert "no faults" in cli("verify", "a")
+    assert "2 conversations" in cli("verify", "--tenant", "default")
+
+
+def test_a_rebuild_erases_what_is_left_of_a_conversation_in_any_table(sql, cli):
+    for table in CONVERSATION_TABLES:
+        sql(planted(table, "gone"))
+    cli("rebuild", "--faulty")
+    [fault] = cli("verify", "--json", code=1)["faults"]
+    assert fault["detail"].startswith("turns has rows")
 
 
 def test_a_rebuild_repairs_all_that_can_be_derived_from_the_turns(tf, fold, start_worker, sql, cli):

@@ -1,10 +1,24 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.files import read_conversations
+from turnfold.cli.main import main
 from turnfold.transfer.read import open_file
 from turnfold.transfer.records import ReadOptions
+
+
+@pytest.fixture
+def turnfold(database_url):
+    def turnfold(*args, url=database_url, status=0, input=None):
+        result = CliRunner().invoke(
+            main, [*map(str, args), "--database-url", url], input, catch_exceptions=False
+        )
+        assert result.exit_code == status, result.output
+        return result
+
+    return turnfold
 
 
 @pytest.fixture

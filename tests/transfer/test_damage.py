@@ -17,6 +17,24 @@ from turnfold.transfer.records import ReadOptions
 ROUNDS = int(os.environ.get("IMPORT_FUZZ_ROUNDS", "60"))
 CALL = {"type": "tool_use", "id": "t", "name": "f", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "t", "content": "ok"}
+UUID, TIME = "6f1c2f0e-52a7-4a0b-9d57-0d6a4c1f7b11", "2024-03-15T14:30:00Z"
+EXPORTED = {
+    "turnfold": 1,
+    "tenant": "default",
+    "id": "c",
+    "policy": "p",
+    "user": "u",
+    "title": "t",
+    "metadata": {"a": 1},
+    "family": UUID,
+    "created_at": TIME,
+    "updated_at": TIME,
+    "corrections": [
+        {"kind": "added", "id": "0" * 16, "seq": 1, "date": "2024-03-15", "text": "x"},
+        {"kind": "forgotten", "id": "1" * 16, "seq": 1, "through": 1, "digests": ["=abcdef"]},
+    ],
+    "turns": [{"at": TIME, "message": {"role": "user", "content": "q"}, "id": UUID, "metadata": {"a": 1}}],
+}
 SAMPLES = {
     "codex": [
         record("session_meta", id="s"),
@@ -42,6 +60,10 @@ SAMPLES = {
                 said("assistant", "a", 11, parent_message_uuid="q", content=[CALL, RESULT]),
             ]
         }
+    ],
+    "export": [
+        {"turnfold": 1, "tenant": "default", "policy": "p", "definition": {"keep": 4}},
+        {"turnfold": 1, "user": "u", "conversations": [EXPORTED]},
     ],
     "links": [{"messages": listed(TREE), "currentId": "7", "system": {"parts": [{"text": "x"}]}}],
     "rows": [{"chat_id": "c", **message} for messages in CHATS.values() for message in messages],

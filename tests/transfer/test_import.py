@@ -9,10 +9,8 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 import pytest
 import redis
-from click.testing import CliRunner
 
 from turnfold import Policy, Turnfold
-from turnfold.cli.main import main
 from turnfold.settings import Settings
 from turnfold.storage.database import Database
 from turnfold.transfer import load, progress
@@ -36,18 +34,6 @@ def chat(id, count, words="turn"):
 
 def stored(tf, id):
     return [turn.message for turn in tf.history(id)]
-
-
-@pytest.fixture
-def turnfold(database_url):
-    def turnfold(*args, url=database_url, status=0, input=None):
-        result = CliRunner().invoke(
-            main, [*map(str, args), "--database-url", url], input, catch_exceptions=False
-        )
-        assert result.exit_code == status, result.output
-        return result
-
-    return turnfold
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from turnfold.storage import limits
 from turnfold.storage.statement import Program, Statement
 from turnfold.tenants import Tenant
 
@@ -27,12 +28,14 @@ def erase_user(user: str, on_erased: OnErased) -> Program[int]:
 
 
 def erase_tenant(tenant: Tenant, on_erased: OnErased) -> Program[int]:
-    """The policies go after the conversations, which cannot be read without them."""
+    """The policies and limits go last: a conversation needs its policy, and must keep its endpoint."""
     erase_all = partial(_erase_conversations_of, tenant, on_erased)
     erased = yield from erase_all()
     if not tenant.is_default:  # its policies are the shared ones
         yield Statement(_POLICIES, (tenant.name,))
-    return erased + (yield from erase_all())  # any that began under a policy just before it went
+    erased += yield from erase_all()  # any that began under a policy just before it went
+    yield from limits.remove(tenant.name)
+    return erased
 
 
 def _erase_conversations_of(tenant: Tenant, on_erased: OnErased) -> Program[int]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from turnfold.messages.turn import zone_at
+from turnfold.steps.corrections import load_corrections, local_id
 from turnfold.storage.statement import Program, Rows, Statement, Work
 from turnfold.tenants import name_in
 
@@ -61,6 +62,10 @@ def head_of(row: Sequence[Any]) -> tuple[str, Record]:
         for name in ("created_at", "updated_at"):
             if record.get(name):
                 record[name] = _time(datetime.fromisoformat(record[name]), None)
+    if head.get("facts"):
+        forgotten = {each.id for each in load_corrections(head["corrections"]).forgotten}
+        for fact in head["facts"]:
+            fact["forgotten"] = local_id(fact["seq"], fact["text"]) in forgotten
     return key, {"turnfold": EXPORT_VERSION} | {k: value for k, value in head.items() if value is not None}
 
 

@@ -6,9 +6,14 @@ from sqlalchemy import BigInteger, Integer, Text, all_, case, cast, exists, func
 from sqlalchemy.sql.functions import coalesce
 
 from turnfold.models import conversations, facts, policies, summaries, turns
-from turnfold.models.index import index_batches, index_outlines, index_postings
+from turnfold.models.base import metadata
+from turnfold.models.index import index_batches, index_outlines, index_postings, user_memory
 from turnfold.storage.batches import within
 from turnfold.storage.queries import AnySelect, Expression
+from turnfold.tenants import DEFAULT_NAME, MARK
+
+# All that a conversation's deletion must reach.
+CONVERSATION_TABLES = [table for table in metadata.sorted_tables if "conversation_id" in table.c]
 
 
 def _turns(t: Any) -> AnySelect:
@@ -18,6 +23,8 @@ def _turns(t: Any) -> AnySelect:
     return select(
         t.conversation_id.label("id"),
         *t["seq", "role", "pinned", "redacted", "tokens"],
+        t.id.label("turn_id"),
+        func.json_typeof(t.metadata).label("metadata_type"),
         before(t.seq).label("previous"),
         (t.running_tokens - before(t.running_tokens)).label("added"),
     ).where(within(t.conversation_id))
@@ -110,6 +117,18 @@ _OUTLINE_BYTES = select(func.sum(func.length(index_outlines.c.records))).where(
     index_outlines.c.conversation_id == c.id
 )
 
+_tenant_of = func.turnfold.tenant_of
+# The three forms that `Tenant.key` gives.
+_KEY_FORMS = f"^([^{MARK}]|{MARK * 3}|{MARK}(?!{DEFAULT_NAME}{MARK})[^{MARK}]+{MARK}.)"
+_KIN = conversations.alias("kin").c
+_FAMILIES = select(c.family).where(c.family.is_not(None)).distinct().subquery()
+# Once for each family, not for each of its members.
+_MIXED_FAMILIES = select(_FAMILIES.c.family).where(
+    select(func.min(_tenant_of(_KIN.id)) != func.max(_tenant_of(_KIN.id)))
+    .where(_KIN.family == _FAMILIES.c.family)
+    .scalar_subquery()
+)
+
 CHECKS: dict[str, list[AnySelect]] = {
     "turns": [
         _fault(t.id, "turn %s is missing; the next is %s", t.previous + 1, t.seq)
@@ -198,11 +217,37 @@ CHECKS: dict[str, list[AnySelect]] = {
                 func.num_nonnulls(c.due_at, c.sweep_at, c.lease, c.requested_seq, c.draft_generation) > 0,
             )),
         _fault(c.id, "its lease has no end").where(c.lease.is_not(None), c.lease_until.is_(None)),
-        _fault(c.id, "its policy is not stored").where(c.policy.not_in(select(policies.c.name))),
+        _fault(c.id, "its policy is not stored")
+            .where(func.turnfold.policy_key(c.id, c.policy).not_in(select(policies.c.name))),
+    ],
+    "tenants": [
+        _fault(c.id, "it is stored under a key that no tenant's client can reach")
+            .where(~c.id.regexp_match(_KEY_FORMS)),
+        _fault(c.id, "its user is stored under a key that no erasure can reach")
+            .where(~c.user_id.regexp_match(_KEY_FORMS)),
+        _fault(c.id, "its user belongs to another tenant")
+            .where(c.user_id.is_not(None), _tenant_of(c.user_id) != _tenant_of(c.id)),
+        _fault(c.id, "its policy is not a name, and may lead to another tenant's")
+            .where(func.starts_with(c.policy, MARK)),
+        _fault(c.id, "it has no user, but holds memory for a user's other conversations")
+            .where(user_memory.c.conversation_id == c.id, within(user_memory.c.conversation_id))
+            .where(c.user_id.is_(None)),
+    ],
+    "forks": [
+        _fault(c.id, "its family of forks has members in several tenants")
+            .where(c.family.in_(_MIXED_FAMILIES)),
+        _fault(t.id, "turns %s and %s have the same id", func.min(t.seq), func.max(t.seq))
+            .where(t.turn_id.is_not(None)).group_by(t.id, t.turn_id).having(func.count() > 1),
+    ],
+    "details": [
+        _fault(c.id, "it is listed at another time than that of its last append")
+            .where(c.listed_at != c.updated_at),
+        _fault(c.id, "its metadata is not an object").where(func.json_typeof(c.metadata) != "object"),
+        _fault(t.id, "the metadata of turn %s is not an object", t.seq).where(t.metadata_type != "object"),
     ],
     "orphans": [
         _fault(table.c.conversation_id, f"{table.name} has rows for it, but there is no such conversation")
             .where(within(table.c.conversation_id), table.c.conversation_id.not_in(select(c.id)))
-        for table in (turns, summaries, facts, index_outlines, index_batches, index_postings)
+        for table in CONVERSATION_TABLES
     ],
 }  # fmt: skip

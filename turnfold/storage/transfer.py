@@ -6,12 +6,13 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Text, and_, any_, bindparam, case, cast, exists, func, or_, select, true
+from sqlalchemy import Text, and_, any_, bindparam, case, cast, exists, func, select, true
 
 from turnfold.formats import Message
 from turnfold.models import conversations, policies, turns
 from turnfold.settings import Settings
 from turnfold.storage import exported
+from turnfold.storage.batches import of_tenant
 from turnfold.storage.connecting import own_connection
 from turnfold.storage.queries import (
     ID,
@@ -31,7 +32,9 @@ from turnfold.tenants import DEFAULT, Tenant, name_in
 
 c, t, p = conversations.c, turns.c, policies.c
 
-_STATES = select(*c["id", "last_seq", "settled_seq", "policy", "user_id"]).where(c.id == any_(IDS))
+_STATES = select(*c["id", "last_seq", "settled_seq", "policy", "user_id", "corrections"]).where(
+    c.id == any_(IDS)
+)
 _STORED = (
     select(case((~t.redacted, cast(t.message, Text))))
     .where(t.conversation_id == ID, t.seq > bindparam("after"), t.seq <= bindparam("through"))
@@ -55,6 +58,7 @@ class State(NamedTuple):
     settled_seq: int = 0
     policy: str | None = None  # None if there is no such conversation
     user: str | None = None
+    corrections: Any = None
 
 
 class Details(NamedTuple):
@@ -101,6 +105,11 @@ def restore(key: str, details: Details, size: int) -> Program[None]:
     )
 
 
+def size_of(chosen: Chosen) -> Program[tuple[int, int]]:
+    """In conversations and turns."""
+    return one(_SIZE.where(_condition(chosen)), patient=True)
+
+
 def is_empty(tenant: Tenant | None = None) -> Program[bool]:
     return scalar(select(~exists(select(c.id).where(_condition(Chosen(tenant))))))
 
@@ -120,21 +129,20 @@ def snapshot(settings: Settings, chosen: Chosen) -> Iterator[Snapshot]:
         wanted |= func.turnfold.tenant_of(p.name) == tenant.name
     with own_connection(settings) as connection:
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL statement_timeout = 0")
-        size = run_on(connection, one(_SIZE.where(condition)))
+        size = run_on(connection, size_of(chosen))
         absent = run_on(connection, missing([(tenant or DEFAULT).key(id) for id in chosen.ids]))
         definitions = dict(run_on(connection, rows(_POLICIES.where(wanted))))
         source = to_statement(select(conversations).where(condition))
         sql = exported.rows_sql(source.sql, derived=chosen.user is not None)
         with closing(connection.cursor().stream(sql, source.params, binary=True)) as stream:
-            yield Snapshot(size.conversations, size.turns, sorted(map(name_in, absent)), definitions, stream)
+            yield Snapshot(*size, sorted(map(name_in, absent)), definitions, stream)
 
 
 def _condition(chosen: Chosen) -> Expression:
     if (tenant := chosen.tenant) is None:
         return true()
-    ranges = [(c.id >= first) & (c.id < end if end else true()) for first, end in tenant.key_ranges()]
     return and_(
-        or_(*ranges),
+        of_tenant(c.id, tenant),
         func.starts_with(c.id, tenant.key(chosen.prefix)),
         c.id.in_([tenant.key(id) for id in chosen.ids]) if chosen.ids else true(),
         true() if chosen.user is None else c.user_id == tenant.key(chosen.user),

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import psycopg
 from sqlalchemy import func, literal, select, union_all
 
-from turnfold.errors import StorageUnavailable
+from turnfold.errors import InvalidMessage, StorageUnavailable
 from turnfold.settings import Settings
+from turnfold.steps.corrections import check_items
 from turnfold.storage.batches import Batch
 from turnfold.storage.connecting import own_connection
 from turnfold.storage.index_check import index_faults
 from turnfold.storage.invariants import CHECKS, CONVERSATIONS, SUMMARIES, TURNS
 from turnfold.storage.outdated import unread_turns
-from turnfold.storage.queries import as_records, count_of, one, run_on
+from turnfold.storage.queries import as_records, count_of, one, rows, run_on
 
 _PATIENCE = 40  # times the usual deadline: one conversation may have millions of turns
 
@@ -39,10 +40,11 @@ _VERIFY = select(
     count_of(SUMMARIES).label("summaries"),
     as_records(select(_FAULTS).order_by(_FAULTS.c.conversation, _FAULTS.c.check)).label("faults"),
 )
+_CORRECTIONS = select(*CONVERSATIONS.c["id", "corrections"]).where(CONVERSATIONS.c.corrections.is_not(None))
 
 
 class Fault(NamedTuple):
-    conversation: str
+    conversation: str  # a key
     check: str
     detail: str
     rows: int
@@ -79,7 +81,12 @@ def verify_batch(connection: psycopg.Connection[Any], batch: Batch, seconds: flo
         found = run_on(connection, one(_VERIFY, **batch._asdict()))
         unread = unread_turns(connection, batch)
         faults = [Fault(**fault) for fault in found.faults]
-        faults += [Fault(id, "index", detail, rows) for id, detail, rows in index_faults(connection, batch)]
+        faults += [Fault(id, "index", detail, size) for id, detail, size in index_faults(connection, batch)]
+        for id, items in run_on(connection, rows(_CORRECTIONS, **batch._asdict())):
+            try:
+                check_items(items)
+            except InvalidMessage:
+                faults.append(Fault(id, "details", "its added or forgotten facts cannot be read", 1))
     for id, seqs in sorted(unread.items()):
         detail = f"an earlier release folded turn {min(seqs)} without reading all of it; rebuild it"
         faults.append(Fault(id, "unread", detail, len(seqs)))

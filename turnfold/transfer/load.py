@@ -14,11 +14,13 @@ from turnfold.messages.checks import NewTurn, check_id, check_metadata, new_turn
 from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.settings import Settings
+from turnfold.steps.corrections import Corrections, load_corrections
 from turnfold.storage import policies, transfer, turns
 from turnfold.storage.database import Database
 from turnfold.storage.transfer import Details, State
 from turnfold.tenants import DEFAULT, Tenant
 from turnfold.text.spelling import suggest
+from turnfold.transfer.corrections import joined, read_corrections, restore_corrections
 from turnfold.transfer.details import details_of
 from turnfold.transfer.estimate import Backlog, Estimate
 from turnfold.transfer.files import Progress
@@ -49,6 +51,7 @@ class _Target(NamedTuple):
     tenant: Tenant
     key: str
     details: Details
+    corrections: Corrections
     state: State = State()
 
 
@@ -91,6 +94,15 @@ def _check_user(target: _Target) -> None:
         raise _not_theirs(conversation, "with no user, and with more turns than the file has")
 
 
+def _check_corrections(target: _Target) -> None:
+    """Together with the stored ones, they may pass a limit."""
+    if any(target.corrections) and target.state.corrections:
+        try:
+            joined(load_corrections(target.state.corrections), target.corrections)
+        except InvalidMessage as error:
+            raise _refused(target.conversation, target.conversation.line, error) from None
+
+
 def _refused(conversation: Conversation, line: int, error: InvalidMessage) -> InvalidFile:
     return broken(conversation.source, line, str(error).removesuffix(" Nothing was stored."))
 
@@ -125,6 +137,7 @@ class Import:
             backlog = Backlog(policy, self._settings) if estimate else None
             try:
                 _check_user(target)
+                _check_corrections(target)
                 for batch in self._batches(conversation):
                     self._compare(target, batch, state.last_seq)
                     if backlog:
@@ -169,18 +182,18 @@ class Import:
             progress(seen, file.turns)
 
     def _store(self, database: Database, target: _Target) -> Iterator[int]:
-        conversation, _, key, details, state = target
-        is_new, has_details = state.policy is None, any(details._replace(user=None))
-        gains_user = details.user is not None and state.user is None
+        conversation, _, key, details, corrections, state = target
         if conversation.size < state.last_seq:
             return
-        if conversation.size == state.last_seq and not (is_new or gains_user or has_details):
-            return
+        is_new, has_turns_to_add = state.policy is None, conversation.size > state.last_seq
         policy = self._choices.policy or conversation.policy if is_new else None
-        yield from self._store_turns(database, target, policy)
-        if conversation.size == state.last_seq and (is_new or gains_user):
+        if (is_new or (details.user and not state.user)) and (any(corrections) or not has_turns_to_add):
             database.run(turns.append(key, [], policy=policy, user=details.user))
-        if has_details:
+        if any(corrections):  # before the turns, or a fold could meet a forgotten fact first
+            database.run(restore_corrections(key, corrections))
+        if has_turns_to_add:
+            yield from self._store_turns(database, target, policy)
+        if any(details._replace(user=None)):
             database.run(transfer.restore(key, details, conversation.size))
 
     def _store_turns(self, database: Database, target: _Target, policy: str | None) -> Iterator[int]:
@@ -254,9 +267,11 @@ class Import:
         try:
             key = tenant.key(check_id(conversation.id, self._settings))
             details = details_of(conversation, tenant, self._choices.user, self._settings)
+            items = conversation.details.get("corrections")
+            corrections = Corrections() if items is None else read_corrections(items, conversation.size)
         except InvalidMessage as error:
             raise _refused(conversation, conversation.line, error) from None
-        return _Target(conversation, tenant, key, details)
+        return _Target(conversation, tenant, key, details, corrections)
 
     def _tenant(self, named: str | None, source: str, line: int) -> Tenant:
         """A file reaches into a tenant only if the operator says so."""
