@@ -23,6 +23,7 @@ COMMANDS = {
     "usage": "Show model calls and tokens by tenant.",
     "import": "Load conversations from a file.",
     "export": "Write conversations to a file.",
+    "erase": "Erase a user or a tenant.",
     "verify": "Check that the stored data is consistent.",
     "rebuild": "Summarize conversations again from their turns.",
     "retry": "Retry failed folds now.",

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from sqlalchemy import CTE, any_, func, select
 
-from turnfold.models import conversations, facts, pool, summaries, turns
-from turnfold.models.index import index_batches, index_outlines, index_postings
+from turnfold.models import conversations, facts, pool, turns
 from turnfold.storage.batches import BATCH_CONVERSATIONS, of_tenant
+from turnfold.storage.invariants import CONVERSATION_TABLES
 from turnfold.storage.queries import ID, IDS, AnySelect, Expression, one, rows, scalars, total
 from turnfold.storage.statement import Program
 from turnfold.storage.status import SCHEDULED
@@ -50,7 +50,7 @@ def erase_remains(checked: Iterable[Verified]) -> Program[None]:
     """Deletes what is left of deleted conversations and redacted turns. Turns stay: nothing derives them."""
     faults = [fault for found in checked for fault in found.faults]
     if ids := list({fault.conversation for fault in faults if fault.check == "orphans"}):
-        for table in (index_outlines, index_batches, index_postings, facts, summaries):
+        for table in (each for each in CONVERSATION_TABLES if each is not turns):
             id = table.c.conversation_id
             yield from rows(table.delete().where(id == any_(IDS), id.not_in(_NAMED)), patient=True, ids=ids)
     if ids := list({fault.conversation for fault in faults if fault.check == "facts"}):
