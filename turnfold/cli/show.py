@@ -1,6 +1,5 @@
 """`turnfold show`"""
 
-from contextlib import closing
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -8,6 +7,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from turnfold.cli.facts import client_for, fact_table
 from turnfold.cli.operating import (
     connected,
     counted,
@@ -18,14 +18,15 @@ from turnfold.cli.operating import (
     table,
     unknown_conversation,
 )
-from turnfold.cli.terminal import console, database_url_option, inert
-from turnfold.client import Turnfold
+from turnfold.cli.terminal import console, database_url_option, inert, tenant_option
 from turnfold.context import Context
 from turnfold.formats import role_of
 from turnfold.messages.text import plain_text
+from turnfold.operations.corrections import facts_within
 from turnfold.policy.view import SUMMARY_PREFIX
 from turnfold.storage import inspection
 from turnfold.storage.status import Record
+from turnfold.tenants import DEFAULT, Tenant
 
 _FACTS, _SUMMARIES, _MESSAGES = 30, 10, 60
 _CHARACTERS, _LINES = 400, 6
@@ -45,6 +46,7 @@ _STATES = {
 @click.option("--query", metavar="TEXT", help="Also recall the earlier turns that bear on this.")
 @click.option("--recall-tokens", type=click.IntRange(0), metavar="N", help="Recall at most this much.")
 @click.option("--full", is_flag=True, help="Every fact and summary, and whole messages.")
+@tenant_option
 @json_option
 @database_url_option
 def command(
@@ -53,17 +55,19 @@ def command(
     query: str | None,
     recall_tokens: int | None,
     full: bool,
+    tenant: Tenant | None,
     as_json: bool,
     database_url: str | None,
 ) -> None:
     """Show what the model would see now, the facts with their turns, and the chain of summaries."""
-    with connected(database_url, [id]) as (settings, database):
-        limits = (None, None) if full or as_json else (_FACTS, _SUMMARIES)
-        details = database.run(inspection.details(id, *limits))
+    with connected(database_url, [id]) as (_, database):
+        limit = None if full or as_json else _SUMMARIES
+        details = database.run(inspection.details((tenant or DEFAULT).key(id), limit))
     if details is None:
         raise unknown_conversation(id)
-    with closing(Turnfold(settings.database_url)) as client:
+    with client_for(tenant, database_url) as client:
         context = client.context(id, max_tokens=max_tokens, query=query, recall_tokens=recall_tokens)
+        facts = client.run(facts_within(client.operations, id, max_tokens))
 
     if as_json:
         report = context.report
@@ -71,6 +75,7 @@ def command(
         plain["left_out"] = [[each[0], each[-1]] for each in report.left_out.ranges]
         plain["gave_way"] = report.gave_way and asdict(report.gave_way)
         fields = {name: getattr(context, name) for name in context.__slots__}
+        details |= {"fact_count": len(facts), "facts": [asdict(fact) for fact in facts]}
         echo_json({"conversation": id, **details, "context": {**fields, "report": plain}})
         return
 
@@ -79,17 +84,17 @@ def command(
     size = f"{counted(len(context.messages), 'message')}, {counted(context.tokens, 'token')}"
     out.print(heading("Context", size))
     out.print(_messages(context, full))
-    for title, key, count, render in (
-        ("Facts", "facts", details["fact_count"], _facts),
-        ("Summaries", "summaries", details["summary_count"], _summaries),
+    newest, summaries = facts if full else facts[-_FACTS:], details["summaries"]
+    for title, shown, count, rows in (
+        ("Facts", len(newest), len(facts), fact_table(newest)),
+        ("Summaries", len(summaries), details["summary_count"], _summaries(summaries)),
     ):
-        shown = len(details[key])
         note = (
             f"the newest {shown} of {count:,}; --full shows all" if shown < count else "" if count else "none"
         )
         out.print(heading(title, note))
         if shown:
-            out.print(render(details[key]))
+            out.print(rows)
 
 
 def _ago(moment: str) -> str:
@@ -103,6 +108,9 @@ def _overview(details: Record, context: Context) -> Table:
         rows.add_row(Text(label, "dim"), Text(inert(text), style))
 
     covered = f"1 to {context.summarized_through:,}" if context.summarized_through else "none"
+    for name in ("user", "title"):
+        if details[name] is not None:
+            add(name, details[name])
     add("policy", details["policy"])
     add("turns", f"{details['last_seq']:,}, the last {_ago(details['updated_at'])}; {covered} summarized")
     state, style = _STATES[details["state"]]
@@ -146,17 +154,6 @@ def _messages(context: Context, full: bool) -> Table:
             if seq in getattr(report, how):
                 body.append(f" ({how})", "yellow")
         rows.add_row("" if seq is None else str(seq), Text(role, _ROLES.get(role, "blue")), body)
-    return rows
-
-
-def _facts(facts: list[Record]) -> Table:
-    rows = table(">turn", "date", "speaker", "kind", "fact")
-    for fact in facts:
-        text = Text(inert(fact["text"]))
-        if fact["replaced_by"]:
-            text.append(f" (replaced by turn {fact['replaced_by']})", "yellow")
-        about = (inert(fact[key] or "") for key in ("date", "speaker", "kind"))
-        rows.add_row(str(fact["seq"]), *about, text, style="dim" if fact["replaced_by"] else None)
     return rows
 
 

@@ -15,7 +15,7 @@ from turnfold.steps.facts import Withdrawal
 
 _SHARED = "="  # a fact that stays has this term too
 _TELLING = "!"  # no other fact has it
-_VALUE = "$"  # telling, and enough by itself: a code or a long number
+_VALUE = "$"  # telling, and enough by itself: a code, a long number or the user's name
 _PERSON = "@"  # whom the fact is about, if not the speaker
 _SIGNS = _SHARED + _TELLING + _VALUE + _PERSON
 
@@ -32,9 +32,11 @@ class _Parts(NamedTuple):
     people: frozenset[str]
 
 
-def digests_of(terms: frozenset[str], of_other_facts: Collection[str]) -> tuple[str, ...]:
+def digests_of(
+    terms: frozenset[str], of_other_facts: Collection[str], names: Collection[str]
+) -> tuple[str, ...]:
     def sign(term: str) -> str:
-        return _SHARED if term in of_other_facts else _VALUE if _is_value(term) else _TELLING
+        return _SHARED if term in of_other_facts else _VALUE if _is_value(term) or term in names else _TELLING
 
     chosen = sorted(terms, key=lambda term: (sign(term) == _SHARED, not _is_value(term), -len(term), term))
     people = sorted(people_among(terms) - SPEAKER)
@@ -51,24 +53,28 @@ def is_by_digests(withdrawal: Withdrawal) -> bool:
 def shared_terms(withdrawal: Withdrawal, terms: frozenset[str]) -> frozenset[str]:
     """Those of `terms` that the forgotten fact has too."""
     own = _parts(tuple(withdrawal.terms)).terms
+    if own.isdisjoint(_digests(terms)):
+        return frozenset()
     return frozenset(term for term in terms if _digest(term) in own)
 
 
 def repeats(withdrawal: Withdrawal, seq: int | None, text: str, terms: frozenset[str]) -> bool:
     """Whether a sentence says what was forgotten. `seq` is its turn, 0 in a model's summary, or unknown."""
-    own, found = _parts(tuple(withdrawal.terms)), set(map(_digest, terms))
+    own, found = _parts(tuple(withdrawal.terms)), _digests(terms)
     shared = found & own.terms
     if not shared:
         return False
     if shared & own.values:
         return True
     # Or forgetting "Ship it to Oslo" would take "Ship it to Bergen" with it.
-    if not (shared & own.telling if own.telling else shared == own.terms):
+    if own.telling and not shared & own.telling:
+        return False
+    if seq and withdrawal.stated_in and seq == withdrawal.stated_in + 1:
+        return True  # the reply echoes it in other words
+    if not own.telling and shared != own.terms:
         return False
     if seq and seq == withdrawal.stated_in and shared == found:
         return True  # a part of the fact, such as a bare answer
-    if seq and withdrawal.stated_in and seq == withdrawal.stated_in + 1:
-        return True  # the reply echoes it in other words
     if len(shared) < (_PROSE_SHARE if seq == 0 else _SHARE) * len(own.terms):
         return False
     about = people_in(text, terms)
@@ -88,6 +94,11 @@ def _parts(digests: Sequence[str]) -> _Parts:
 
     people = signed(_PERSON) or frozenset(map(_digest, SPEAKER))
     return _Parts(signed(_SHARED + _TELLING + _VALUE), signed(_TELLING + _VALUE), signed(_VALUE), people)
+
+
+@lru_cache(maxsize=8)  # one text is tried against many withdrawals in a row
+def _digests(terms: frozenset[str]) -> frozenset[str]:
+    return frozenset(map(_digest, terms))
 
 
 @lru_cache(maxsize=16384)

@@ -36,7 +36,8 @@ def describe(text: str, others: Iterable[str]) -> tuple[str, ...]:
         if terms <= own and not people_among(terms).isdisjoint(people_in(other, own)):
             continue
         staying |= own
-    return digests_of(terms, staying)
+    capitalized = [word for word in text.split()[1:] if word.istitle()] if judge(text).kind == "name" else []
+    return digests_of(terms, staying, terms_in(" ".join(capitalized)))
 
 
 def bearing_on(seq: int, role: str, forgotten: Sequence[Forgotten]) -> list[Forgotten]:

@@ -25,6 +25,7 @@ _OWN = WordList("first_person", "owners", "selves")
 _SORTS = {term(word): sort for word, sort in base_forms("facts", "sorts").items()}
 _SORTS |= {term(sort): sort for sort in _SORTS.values()}
 CLAUSE_START = re.compile(r"(?<!,)(?=,? (?:and|but|y|pero|und|aber) |[,;] |，)")
+_LIST_GOES_ON = re.compile(r",? (?:and|y|und)(?: \S+){1,3}")  # so it needs the words before the gap
 _LINK = re.compile(r"(?:[,;]? (?:and|but|y|pero|und|aber) |[,;] |，)?")
 
 
@@ -160,19 +161,20 @@ def _line_without(seq: int | None, line: str, withdrawal: Withdrawal) -> str:
     parts, done = [], 0
     for start, end in split(line, 0, len(line)):
         sentence = line[start:end]
-        if not repeats(withdrawal, seq, sentence, terms := terms_in(sentence)):
-            continue
-        shared = shared_terms(withdrawal, terms)
-        left = remainder(sentence, Withdrawal(0, tuple(shared)))
-        if seq == 0 and " …" in left:
-            # Of a clause that is gone, only the subject stays for the others to lean on.
-            head, gap, rest = left.partition(" …")
-            subject = takewhile(lambda word: shared.isdisjoint(terms_in(word)), head.split(" "))
-            left = f"{' '.join(subject)}{gap}{rest}".strip()
-        if repeats(withdrawal, seq, left, terms_in(left)):
-            left = ""
-        elif left and sentence[-1] in ".!?。" and left[-1] != sentence[-1]:
-            left += sentence[-1]
-        parts += [line[done:start] if left else line[done:start].rstrip(), left]
-        done = end
+        if repeats(withdrawal, seq, sentence, terms_in(sentence)):
+            left = _other_clauses(seq, sentence, withdrawal)
+            parts += [line[done:start] if left else line[done:start].rstrip(), left]
+            done = end
     return "".join([*parts, line[done:]]).strip() if parts else line
+
+
+def _other_clauses(seq: int | None, sentence: str, withdrawal: Withdrawal) -> str:
+    shared = shared_terms(withdrawal, terms_in(sentence))
+    left = remainder(sentence, Withdrawal(0, tuple(shared)))
+    head, gap, rest = left.partition(" …")
+    if gap and (not _LIST_GOES_ON.fullmatch(rest) or repeats(withdrawal, seq, left, terms_in(left))):
+        subject = takewhile(lambda word: shared.isdisjoint(terms_in(word)), head.split(" "))
+        left = f"{' '.join(subject)}{gap}{rest}".strip()
+    if not left or repeats(withdrawal, seq, left, terms_in(left)):
+        return ""
+    return left + sentence[-1] if sentence[-1] in ".!?。" and left[-1] != sentence[-1] else left

@@ -8,7 +8,7 @@ from turnfold.errors import StepFailed
 from turnfold.formats import role_of
 from turnfold.memory import added
 from turnfold.memory.carry import Memory, awaiting_answer, remember, without_private, working_set
-from turnfold.memory.forgotten import turns_without
+from turnfold.memory.forgotten import facts_without, turns_without
 from turnfold.memory.layout import render_facts
 from turnfold.memory.reuse import reusing
 from turnfold.messages.groups import Group, group, opening_replies
@@ -88,7 +88,8 @@ def compress(
         text = text.rpartition("\n" if "\n" in text else " ")[0] or text[: len(text) // 2]
     facts, notes = remembered.memory
     if answer := next((turn for turn in view.turns if read and turn.seq == read[-1].seq + 1), None):
-        facts += awaiting_answer(read[-1], answer, keep_secrets=policy.keep_secrets)
+        question = awaiting_answer(read[-1], answer, keep_secrets=policy.keep_secrets)
+        facts += facts_without(question, corrections.forgotten)
     facts = working_set(facts, policy.facts_tokens)
     summary = _with_facts(replace(before, text=text), facts, notes, policy.facts_tokens, room, count)
     if summary.text is None and folding:

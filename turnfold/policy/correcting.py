@@ -36,7 +36,10 @@ def with_forgotten(corrections: Corrections, new: Forgotten) -> Corrections:
             f"the conversation has {MOST_FORGOTTEN:,} forgotten facts, which is the limit. "
             "Redact the fact's turn instead. Nothing was changed."
         )
-    left = (each._replace(text=text_without(None, each.text, [new])) for each in corrections.added)
+    left = (
+        each._replace(text=" ".join(text_without(None, each.text, [new]).split()))
+        for each in corrections.added
+    )
     return Corrections(tuple(each for each in left if each.text and each.id != new.id), forgotten)
 
 

@@ -5,17 +5,16 @@ from uuid import uuid4
 from sqlalchemy import case, func, select
 
 from turnfold import models
-from turnfold.memory.withdrawal import holds_withdrawn
 from turnfold.storage import folds
 from turnfold.storage.queries import ID, Record, as_record, as_records, count_of, one, rows
 from turnfold.storage.statement import Program
 from turnfold.storage.status import LEASED
-from turnfold.storage.views import read_withdrawals
+from turnfold.tenants import name_in
 
-c, s, f = models.conversations.c, models.summaries.c, models.facts.c
+c, s = models.conversations.c, models.summaries.c
 
 _STATE = select(
-    *c["policy", "last_seq"],
+    *c["user_id", "title", "policy", "last_seq"],
     c.running_tokens.label("history_tokens"),
     c.updated_at,
     case(
@@ -28,9 +27,6 @@ _STATE = select(
     c.draft_generation.is_not(None).label("rebuilding"),
     *c["worker", "attempts", "error_kind", "error", "calls", "prompt_tokens", "completion_tokens"],
 ).where(c.id == ID)
-_FACTS = select(*f["seq", "text", "speaker", "date", "kind", "replaced_by"]).where(
-    c.id == ID, f.conversation_id == ID, f.generation == c.generation
-)
 _SUMMARIES = select(
     *s["number", "parent", "generation"],
     case(
@@ -45,24 +41,20 @@ _PEEK = select(
 ).where(c.id == ID)
 
 
-def details(conversation_id: str, facts: int | None, summaries: int | None) -> Program[Record | None]:
-    """The state, with the newest so many facts and summaries, oldest first. A limit of None gives all."""
+def details(conversation_id: str, summaries: int | None) -> Program[Record | None]:
+    """The state, with the newest so many summaries, oldest first. A limit of None gives all."""
     newest = select(s.number).where(s.conversation_id == ID).order_by(s.number.desc()).limit(summaries)
     listed = (s.number == c.summary) | s.number.in_(newest.correlate(None))
     query = select(
         as_record(_STATE).label("state"),
-        count_of(_FACTS.subquery()).label("fact_count"),
         count_of(models.summaries, s.conversation_id == ID).label("summary_count"),
-        as_records(_FACTS.order_by(f.seq.desc(), f.text.desc()).limit(facts)).label("facts"),
         as_records(_SUMMARIES.where(listed).order_by(s.number)).label("summaries"),
     )
     found = (yield from one(query, patient=True, conversation=conversation_id))._asdict()
     if not (state := found.pop("state")):
         return None
-    withdrawals = yield from read_withdrawals(conversation_id)
-    kept = [fact for fact in found["facts"] if not holds_withdrawn(fact["seq"], fact["text"], withdrawals)]
-    found["fact_count"] -= len(found["facts"]) - len(kept)
-    return {**state, **found, "facts": kept[::-1]}
+    user = state.pop("user_id")
+    return {"user": user and name_in(user), **state, **found}
 
 
 def peek(conversation_id: str) -> Program[folds.Lease | None]:
