@@ -18,5 +18,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- It gains arguments.
+-- These gain arguments. Services may be inside the public ones, so those stay, under other names.
 DROP FUNCTION turnfold.write_turns;
+ALTER FUNCTION turnfold.append RENAME TO append_before_tenants;
+ALTER FUNCTION turnfold.context RENAME TO context_before_tenants;

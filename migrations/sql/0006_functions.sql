@@ -1,4 +1,135 @@
-CREATE OR REPLACE FUNCTION turnfold.context(conversation_id text) RETURNS json
+CREATE OR REPLACE FUNCTION turnfold.json_fault(raw text, value jsonb) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN CASE
+        WHEN value @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
+            THEN 'holds a number that is too large'
+        -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
+        WHEN (
+            SELECT min(quotes) < max(quotes) FROM unnest(ARRAY[raw, value::text]) form,
+                replace(replace(form, E'\\\\', ''), E'\\"', '') bare,
+                LATERAL (SELECT octet_length(bare) - octet_length(replace(bare, '"', ''))) q (quotes)
+        ) THEN 'repeats a key'
+    END;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.is_deeper(value jsonb, depth integer) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT value @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', depth)::jsonpath
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.check_metadata(metadata json, size integer, max_depth integer) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_shared constant boolean := json_typeof(metadata) <> 'array';
+    items constant json := CASE WHEN is_shared THEN json_build_array(metadata) ELSE metadata END;
+    item json;
+    value jsonb;
+BEGIN
+    IF NOT is_shared AND json_array_length(items) <> size THEN
+        RAISE 'metadata is an array of % for % messages; pass one object for all, or one for each. Nothing was stored.',
+            json_array_length(items), size USING ERRCODE = 'TF001';
+    END IF;
+    PERFORM turnfold.check_limit(
+        'max_batch_bytes', octet_length(metadata::text)::bigint * CASE WHEN is_shared THEN size ELSE 1 END, 268435456
+    );
+    FOR item IN SELECT json_array_elements(items) LOOP
+        IF json_typeof(item) NOT IN ('object', 'null') THEN
+            RAISE 'metadata is a JSON %; expected an object. Nothing was stored.', json_typeof(item) USING ERRCODE = 'TF001';
+        END IF;
+        PERFORM turnfold.check_limit('max_metadata_bytes', octet_length(item::text), 65536);
+        value := turnfold.inspect(item::text);
+        IF turnfold.json_fault(item::text, value) IS NOT NULL THEN
+            RAISE 'metadata %. Nothing was stored.', turnfold.json_fault(item::text, value) USING ERRCODE = 'TF001';
+        ELSIF turnfold.is_deeper(value, max_depth) THEN
+            RAISE 'metadata is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.', max_depth
+                USING ERRCODE = 'TF004';
+        END IF;
+    END LOOP;
+    RETURN CASE WHEN is_shared THEN array_to_json(array_fill(metadata, ARRAY[size])) ELSE metadata END;
+EXCEPTION WHEN numeric_value_out_of_range THEN
+    RAISE 'metadata holds a number that is too large. Nothing was stored.' USING ERRCODE = 'TF001';
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.append(
+    conversation_id text, messages json,
+    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL,
+    tenant text DEFAULT 'default', user_id text DEFAULT NULL, metadata json DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    max_depth constant integer := coalesce(nullif(current_setting('turnfold.max_depth', true), '')::integer, 100);
+    size integer;
+    n integer := 0;
+    raw text;
+    message jsonb;
+    cause text;
+    roles text[] := '{}';
+    counts integer[] := '{}';
+BEGIN
+    IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' OR key !~ '[^[:space:]]' THEN
+        RAISE 'the conversation id or the key is empty; pass text that names it. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF user_id !~ '[^[:space:]]' THEN
+        RAISE 'the user is empty; pass text that names one. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    tenant := turnfold.check_tenant(tenant);
+    -- It would be taken for the key of a tenant's own policy.
+    IF ascii(policy) = 31 THEN
+        RAISE 'no policy''s name begins with a control character. Nothing was stored.' USING ERRCODE = 'TF003';
+    END IF;
+    IF messages IS NULL THEN
+        RAISE 'messages is null; pass a JSON object, or an array of them. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF extract(year FROM at) NOT BETWEEN 2 AND 9998 THEN
+        RAISE 'at is not a time in the years 2 to 9998. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    IF json_typeof(messages) <> 'array' THEN
+        messages := json_build_array(messages);
+    END IF;
+    size := json_array_length(messages);
+    PERFORM turnfold.check_limit('max_id_length', greatest(length(conversation_id), length(key), length(user_id)), 256),
+        turnfold.check_limit('max_batch_messages', size, 10000),
+        turnfold.check_limit('max_batch_bytes', octet_length(messages::text), 268435456);
+    IF metadata IS NOT NULL THEN
+        metadata := turnfold.check_metadata(metadata, size, max_depth);
+    END IF;
+
+    BEGIN
+        FOR raw IN SELECT m::text FROM json_array_elements(messages) m LOOP
+            n := n + 1;
+            PERFORM turnfold.check_limit('max_message_bytes', octet_length(raw), 67108864);
+            message := turnfold.inspect(raw);
+            cause := CASE
+                WHEN jsonb_typeof(message) <> 'object'
+                    THEN format('is a JSON %s; expected an object with a role and content', jsonb_typeof(message))
+                WHEN message ->> 'role' NOT IN ('user', 'assistant', 'system', 'developer', 'tool', 'function')
+                    AND (message ->> 'role', turnfold.format_of(message)) <> ('model', 'gemini')
+                    THEN 'has an unknown role; expected user, assistant, system, developer or tool'
+                WHEN message ->> 'role' IS NULL AND turnfold.format_of(message) = 'chat'
+                    THEN 'has no role, and is neither a Responses item nor Gemini''s content'
+                ELSE turnfold.json_fault(raw, message)
+            END;
+            IF cause IS NOT NULL THEN
+                RAISE 'message % of % %. Nothing was stored.', n, size, cause USING ERRCODE = 'TF001';
+            END IF;
+            IF turnfold.is_deeper(message, max_depth) THEN
+                RAISE 'message % of % is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.',
+                    n, size, max_depth USING ERRCODE = 'TF004';
+            END IF;
+            roles[n] := turnfold.role_of(message);
+            counts[n] := turnfold.estimate_tokens(message);
+        END LOOP;
+    EXCEPTION WHEN numeric_value_out_of_range THEN
+        RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
+    END;
+    RETURN (turnfold.write_turns(
+        turnfold.key_of(tenant, conversation_id), messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
+        array_fill(at, ARRAY[size]), key, policy, false, user_key => turnfold.key_of(tenant, user_id), metadata => metadata
+    )).last_seq;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.context(conversation_id text, tenant text DEFAULT 'default') RETURNS json
 LANGUAGE plpgsql STABLE SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     head text;
@@ -28,6 +159,7 @@ BEGIN
     IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' THEN
         RAISE 'the conversation id is empty; pass text that names it.' USING ERRCODE = 'TF001';
     END IF;
+    conversation_id := turnfold.key_of(turnfold.check_tenant(tenant), conversation_id);
     SELECT max(v.head), array_agg(v.seq), array_agg(v.pinned), array_agg(v.message), array_agg(v.request::jsonb)
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
     SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,
@@ -703,6 +835,7 @@ CREATE OR REPLACE FUNCTION turnfold.read_context(conversation text)
 RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
+    conversation := turnfold.key_of('default', conversation);
     RETURN QUERY SELECT 0, NULL::integer, NULL::boolean, s.facts::text, NULL::double precision, json_build_array(
         c.last_seq, c.last_user_seq, c.due_at IS NOT NULL, p.definition::text, s.text, s.facts_text, s.tokens,
         s.through, s.start_after, s.held, s.anchor, s.anthropic, s.changes, s.trimmed_chars, s.seen_seq
@@ -712,6 +845,36 @@ BEGIN
     WHERE c.id = conversation;
     RETURN QUERY SELECT v.seq, v.tokens, v.pinned, v.role, v.at, v.message
     FROM turnfold.read_view(conversation, true) v WHERE v.head IS NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.store_turns(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO last_seq, wake FROM turnfold.write_turns(
+        turnfold.key_of('default', conversation), messages, roles, counts, pins, times, batch_key, policy_name,
+        are_counted, after_seq, keys, erased
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.append_before_tenants(
+    conversation_id text, messages json,
+    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN turnfold.append(conversation_id, messages, key, at, pinned, policy);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.context_before_tenants(conversation_id text) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN turnfold.context(conversation_id);
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.mark_quiet(most integer) RETURNS integer
@@ -914,6 +1077,24 @@ CREATE OR REPLACE FUNCTION turnfold.tenant_of(key text) RETURNS text
 LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN ascii(key) = 31 THEN coalesce(nullif(split_part(key, E'\x1f', 2), ''), 'default') ELSE 'default' END
 $$;
+
+CREATE OR REPLACE FUNCTION turnfold.check_tenant(tenant text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF length(tenant) > 128 THEN
+        RAISE 'the tenant has % characters; the limit is 128.', length(tenant) USING ERRCODE = 'TF004';
+    END IF;
+    -- Unicode's controls, format characters, private use, and separators other than the space.
+    IF tenant IS NULL OR btrim(tenant) = '' OR tenant COLLATE "C" ~ (
+        E'[\\u0001-\\u001f\\u007f-\\u00a0\\u00ad\\u0600-\\u0605\\u061c\\u06dd\\u070f\\u0890\\u0891\\u08e2\\u1680\\u180e'
+        '\\u2000-\\u200f\\u2028-\\u202f\\u205f-\\u206f\\u3000\\ue000-\\uf8ff\\ufeff\\ufff9-\\ufffb\\U000110bd\\U000110cd'
+        '\\U00013430-\\U0001343f\\U0001bca0-\\U0001bca3\\U0001d173-\\U0001d17a\\U000e0000-\\U000e007f\\U000f0000-\\U0010ffff]'
+    ) THEN
+        RAISE 'the tenant is null, empty or not printable; pass its name, or leave it out for the default tenant.'
+            USING ERRCODE = 'TF001';
+    END IF;
+    RETURN tenant;
+END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.policy_key(conversation text, policy text) RETURNS text
 LANGUAGE sql STABLE AS $$

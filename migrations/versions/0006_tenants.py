@@ -3,10 +3,18 @@
 from alembic import op
 
 from turnfold.migrations.indexes import drop_indexes
-from turnfold.migrations.scripts import copy_grants, run_script, scripts_of, undo_functions
+from turnfold.migrations.scripts import (
+    copy_function_grants,
+    copy_grants,
+    run_script,
+    scripts_of,
+    undo_functions,
+)
 
 revision = "0006"
 down_revision = "0005"
+
+_RENAMED = {"append": "append_before_tenants", "context": "context_before_tenants"}
 
 
 def upgrade() -> None:
@@ -14,6 +22,8 @@ def upgrade() -> None:
     op.execute("SET LOCAL check_function_bodies = off")
     for script in scripts_of(revision):
         run_script(script)
+    for name, earlier in _RENAMED.items():
+        copy_function_grants(earlier, to=name)
     copy_grants("facts", to="user_memory")
     copy_grants("pool", to="tenant_limits")
     copy_grants("workers", to="usage")
@@ -22,6 +32,6 @@ def upgrade() -> None:
 def downgrade() -> None:
     op.execute("SET LOCAL check_function_bodies = off")
     drop_indexes(revision)
-    undo_functions("0006_functions.sql")
+    undo_functions("0006_functions.sql", _RENAMED)
     for script in reversed(scripts_of(f"undo/{revision}")):
         run_script(script)

@@ -15,7 +15,7 @@ WHERE pronamespace = 'turnfold'::regnamespace
 def test_the_sql_files_are_the_functions_of_the_migrated_database(database_url):
     with psycopg.connect(database_url) as connection:
         migrated = dict(connection.execute(DEFINITIONS))
-        connection.execute(f"DROP FUNCTION {', '.join(migrated)}")
+        connection.execute(f"DROP FUNCTION {', '.join(migrated)} CASCADE")
         connection.execute("SET check_function_bodies = off")  # the files come in no order
         for definition in declared().values():
             connection.execute(definition)

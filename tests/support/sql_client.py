@@ -14,5 +14,6 @@ class SqlClient:
             f"SELECT turnfold.append(%s, %s{named})", (id, text, *options.values())
         ).fetchone()[0]
 
-    def context(self, id):
-        return self.execute("SELECT turnfold.context(%s)", (id,)).fetchone()[0]
+    def context(self, id, **options):
+        named = "".join(f", {name} => %s" for name in options)
+        return self.execute(f"SELECT turnfold.context(%s{named})", (id, *options.values())).fetchone()[0]

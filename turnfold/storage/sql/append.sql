@@ -67,9 +67,65 @@ BEGIN
     RETURN least(total, 2147483647);
 END $$;
 
+-- What would keep Python from reading this JSON back as it was checked, if anything.
+CREATE FUNCTION turnfold.json_fault(raw text, value jsonb) RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN CASE
+        WHEN value @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
+            THEN 'holds a number that is too large'
+        -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
+        WHEN (
+            SELECT min(quotes) < max(quotes) FROM unnest(ARRAY[raw, value::text]) form,
+                replace(replace(form, E'\\\\', ''), E'\\"', '') bare,
+                LATERAL (SELECT octet_length(bare) - octet_length(replace(bare, '"', ''))) q (quotes)
+        ) THEN 'repeats a key'
+    END;
+END $$;
+
+CREATE FUNCTION turnfold.is_deeper(value jsonb, depth integer) RETURNS boolean
+LANGUAGE sql STABLE AS $$
+    SELECT value @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', depth)::jsonpath
+$$;
+
+-- Takes one object for all the turns, or an array with an object or null for each. Returns such an array.
+CREATE FUNCTION turnfold.check_metadata(metadata json, size integer, max_depth integer) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    is_shared constant boolean := json_typeof(metadata) <> 'array';
+    items constant json := CASE WHEN is_shared THEN json_build_array(metadata) ELSE metadata END;
+    item json;
+    value jsonb;
+BEGIN
+    IF NOT is_shared AND json_array_length(items) <> size THEN
+        RAISE 'metadata is an array of % for % messages; pass one object for all, or one for each. Nothing was stored.',
+            json_array_length(items), size USING ERRCODE = 'TF001';
+    END IF;
+    PERFORM turnfold.check_limit(
+        'max_batch_bytes', octet_length(metadata::text)::bigint * CASE WHEN is_shared THEN size ELSE 1 END, 268435456
+    );
+    FOR item IN SELECT json_array_elements(items) LOOP
+        IF json_typeof(item) NOT IN ('object', 'null') THEN
+            RAISE 'metadata is a JSON %; expected an object. Nothing was stored.', json_typeof(item) USING ERRCODE = 'TF001';
+        END IF;
+        PERFORM turnfold.check_limit('max_metadata_bytes', octet_length(item::text), 65536);
+        value := turnfold.inspect(item::text);
+        IF turnfold.json_fault(item::text, value) IS NOT NULL THEN
+            RAISE 'metadata %. Nothing was stored.', turnfold.json_fault(item::text, value) USING ERRCODE = 'TF001';
+        ELSIF turnfold.is_deeper(value, max_depth) THEN
+            RAISE 'metadata is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.', max_depth
+                USING ERRCODE = 'TF004';
+        END IF;
+    END LOOP;
+    RETURN CASE WHEN is_shared THEN array_to_json(array_fill(metadata, ARRAY[size])) ELSE metadata END;
+EXCEPTION WHEN numeric_value_out_of_range THEN
+    RAISE 'metadata holds a number that is too large. Nothing was stored.' USING ERRCODE = 'TF001';
+END $$;
+
 CREATE FUNCTION turnfold.append(
     conversation_id text, messages json,
-    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
+    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL,
+    tenant text DEFAULT 'default', user_id text DEFAULT NULL, metadata json DEFAULT NULL
 ) RETURNS integer
 LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -85,6 +141,14 @@ BEGIN
     IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' OR key !~ '[^[:space:]]' THEN
         RAISE 'the conversation id or the key is empty; pass text that names it. Nothing was stored.' USING ERRCODE = 'TF001';
     END IF;
+    IF user_id !~ '[^[:space:]]' THEN
+        RAISE 'the user is empty; pass text that names one. Nothing was stored.' USING ERRCODE = 'TF001';
+    END IF;
+    tenant := turnfold.check_tenant(tenant);
+    -- It would be taken for the key of a tenant's own policy.
+    IF ascii(policy) = 31 THEN
+        RAISE 'no policy''s name begins with a control character. Nothing was stored.' USING ERRCODE = 'TF003';
+    END IF;
     IF messages IS NULL THEN
         RAISE 'messages is null; pass a JSON object, or an array of them. Nothing was stored.' USING ERRCODE = 'TF001';
     END IF;
@@ -95,9 +159,12 @@ BEGIN
         messages := json_build_array(messages);
     END IF;
     size := json_array_length(messages);
-    PERFORM turnfold.check_limit('max_id_length', greatest(length(conversation_id), length(key)), 256),
+    PERFORM turnfold.check_limit('max_id_length', greatest(length(conversation_id), length(key), length(user_id)), 256),
         turnfold.check_limit('max_batch_messages', size, 10000),
         turnfold.check_limit('max_batch_bytes', octet_length(messages::text), 268435456);
+    IF metadata IS NOT NULL THEN
+        metadata := turnfold.check_metadata(metadata, size, max_depth);
+    END IF;
 
     BEGIN
         FOR raw IN SELECT m::text FROM json_array_elements(messages) m LOOP
@@ -112,19 +179,12 @@ BEGIN
                     THEN 'has an unknown role; expected user, assistant, system, developer or tool'
                 WHEN message ->> 'role' IS NULL AND turnfold.format_of(message) = 'chat'
                     THEN 'has no role, and is neither a Responses item nor Gemini''s content'
-                WHEN message @? 'strict $.** ? (@.type() == "number" && @.abs() > 1.7976931348623157e308)'
-                    THEN 'holds a number that is too large'
-                -- jsonb forgets the first of two equal keys, whose value would pass unchecked.
-                WHEN (
-                    SELECT min(quotes) < max(quotes) FROM unnest(ARRAY[raw, message::text]) form,
-                        replace(replace(form, E'\\\\', ''), E'\\"', '') bare,
-                        LATERAL (SELECT octet_length(bare) - octet_length(replace(bare, '"', ''))) q (quotes)
-                ) THEN 'repeats a key'
+                ELSE turnfold.json_fault(raw, message)
             END;
             IF cause IS NOT NULL THEN
                 RAISE 'message % of % %. Nothing was stored.', n, size, cause USING ERRCODE = 'TF001';
             END IF;
-            IF message @? format('strict $.**{%s} ? (@.type() == "object" || @.type() == "array")', max_depth)::jsonpath THEN
+            IF turnfold.is_deeper(message, max_depth) THEN
                 RAISE 'message % of % is nested too deeply; the limit is % (turnfold.max_depth). Nothing was stored.',
                     n, size, max_depth USING ERRCODE = 'TF004';
             END IF;
@@ -135,7 +195,7 @@ BEGIN
         RAISE 'message % of % holds a number that is too large. Nothing was stored.', n, size USING ERRCODE = 'TF001';
     END;
     RETURN (turnfold.write_turns(
-        conversation_id, messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
-        array_fill(at, ARRAY[size]), key, policy, false
+        turnfold.key_of(tenant, conversation_id), messages, roles, counts, array_fill(coalesce(pinned, false), ARRAY[size]),
+        array_fill(at, ARRAY[size]), key, policy, false, user_key => turnfold.key_of(tenant, user_id), metadata => metadata
     )).last_seq;
 END $$;

@@ -96,7 +96,7 @@ BEGIN
     RETURN newest + 1;
 END $$;
 
-CREATE FUNCTION turnfold.context(conversation_id text) RETURNS json
+CREATE FUNCTION turnfold.context(conversation_id text, tenant text DEFAULT 'default') RETURNS json
 LANGUAGE plpgsql STABLE SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     head text;
@@ -126,6 +126,7 @@ BEGIN
     IF conversation_id IS NULL OR conversation_id !~ '[^[:space:]]' THEN
         RAISE 'the conversation id is empty; pass text that names it.' USING ERRCODE = 'TF001';
     END IF;
+    conversation_id := turnfold.key_of(turnfold.check_tenant(tenant), conversation_id);
     SELECT max(v.head), array_agg(v.seq), array_agg(v.pinned), array_agg(v.message), array_agg(v.request::jsonb)
     INTO head, seqs, pins, bodies, requests FROM turnfold.read_view(conversation_id, false) v;
     SELECT coalesce(r.last_seq, 0) AS last_seq, r.last_user_seq, r.redactions, r.changed_through,

@@ -1,10 +1,11 @@
 -- What release 1 calls and this release does not, for a rolling upgrade. Dropping a function would also fail the
--- calls that wait inside it for the migration to end.
+-- calls that wait inside it for the migration to end. That release passes ids, which are the default tenant's.
 
 CREATE FUNCTION turnfold.read_context(conversation text)
 RETURNS TABLE (seq integer, tokens integer, pinned boolean, role text, at double precision, body text)
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
+    conversation := turnfold.key_of('default', conversation);
     RETURN QUERY SELECT 0, NULL::integer, NULL::boolean, s.facts::text, NULL::double precision, json_build_array(
         c.last_seq, c.last_user_seq, c.due_at IS NOT NULL, p.definition::text, s.text, s.facts_text, s.tokens,
         s.through, s.start_after, s.held, s.anchor, s.anthropic, s.changes, s.trimmed_chars, s.seen_seq
@@ -26,7 +27,8 @@ CREATE FUNCTION turnfold.store_turns(
 LANGUAGE plpgsql AS $$
 BEGIN
     SELECT * INTO last_seq, wake FROM turnfold.write_turns(
-        conversation, messages, roles, counts, pins, times, batch_key, policy_name, are_counted, after_seq, keys, erased
+        turnfold.key_of('default', conversation), messages, roles, counts, pins, times, batch_key, policy_name,
+        are_counted, after_seq, keys, erased
     );
 END $$;
 
@@ -34,4 +36,20 @@ CREATE FUNCTION turnfold.claim(conversation text, worker_name text, lease_second
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN turnfold.take_lease(conversation, worker_name, lease_seconds, NULL);
+END $$;
+
+-- The public functions as they were before they took a tenant. Migration 0006 renamed them, so a view that calls one still works.
+CREATE FUNCTION turnfold.append_before_tenants(
+    conversation_id text, messages json,
+    key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
+) RETURNS integer
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN turnfold.append(conversation_id, messages, key, at, pinned, policy);
+END $$;
+
+CREATE FUNCTION turnfold.context_before_tenants(conversation_id text) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN turnfold.context(conversation_id);
 END $$;
