@@ -31,7 +31,10 @@ _GO_QUIET = (
     conversations.update()
     .where(c.id == ID, c.quiet_at.is_not(None), c.due_at.is_(None))
     .values(
-        updated_at=c.updated_at - bindparam("pause", type_=Interval), due_at=func.now(), sweep_at=func.now()
+        updated_at=c.updated_at - bindparam("pause", type_=Interval),
+        listed_at=None,
+        due_at=func.now(),
+        sweep_at=func.now(),
     )
     .returning(c.id)
 )
