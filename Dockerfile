@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 RUN python -m venv /opt/turnfold
 WORKDIR /source
 COPY . .
-ARG EXTRAS=flower
+ARG EXTRAS=flower,server
 RUN /opt/turnfold/bin/pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]"
 
 FROM python:3.11-slim

@@ -9,7 +9,7 @@ ARGS ?=
 
 help:
 	@echo "make demo     Watch a conversation being folded"
-	@echo "make dev      Run Postgres, Redis, a worker and Flower until Ctrl-C"
+	@echo "make dev      Run Postgres, Redis, a worker, the server and Flower until Ctrl-C"
 	@echo "make test     Run the tests"
 	@echo "make lint     Run ruff and mypy"
 	@echo "make bench    Run the benchmarks beside the peers"
@@ -20,7 +20,8 @@ help:
 demo dev: .venv/.installed-embedded
 	@$(BIN)/python -m turnfold $@ $(ARGS)
 
-test: .venv/.installed-test .venv/.templates examples/node/node_modules tests/formats/vercel/node_modules
+test: .venv/.installed-test .venv/.templates examples/node/node_modules examples/typescript/node_modules \
+		tests/formats/vercel/node_modules
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: .venv/.installed-test

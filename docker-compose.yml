@@ -9,7 +9,7 @@ x-turnfold: &turnfold
   build:
     context: .
     args:
-      EXTRAS: flower${TURNFOLD_ENCODER:+,semantic}
+      EXTRAS: flower,server${TURNFOLD_ENCODER:+,semantic}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -86,6 +86,26 @@ services:
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9464/health', timeout=4)"]
+
+  # For a key: docker compose exec server turnfold key create --tenant NAME
+  server:
+    <<: *turnfold
+    command: [turnfold, serve, --host, 0.0.0.0, --port, "8400"]
+    restart: unless-stopped
+    stop_grace_period: 30s
+    env_file:
+      - path: .env
+        required: false
+    environment:
+      <<: *connections
+      TURNFOLD_UPSTREAM_URL:
+      TURNFOLD_UPSTREAM_KEY:
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    ports: ["127.0.0.1:${SERVER_PORT:-8400}:8400"]
+    depends_on: *after-migration
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8400/health', timeout=4)"]
 
   flower:
     <<: *turnfold

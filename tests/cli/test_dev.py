@@ -7,6 +7,7 @@ import sys
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from celery import Celery
 from click.testing import CliRunner
@@ -45,7 +46,7 @@ def worker_log(folder, runs):
 def test_dev_shows_folds_in_flower_keeps_its_data_and_restarts_its_worker(server_folder, eventually):
     folder = server_folder / "dev"
     Postgres(folder / "postgres", durable=False).initialize()  # quicker than a synced one
-    ports = {name: free_port() for name in ("postgres", "redis", "flower")}
+    ports = {name: free_port() for name in ("postgres", "redis", "flower", "server")}
     with dev(folder, *(f"--{name}-port={port}" for name, port in ports.items())) as first:
         assert "Summarizer: local" in first
         urls = re.findall(r"export TURNFOLD_\w+=(\S+)", first)
@@ -59,6 +60,12 @@ def test_dev_shows_folds_in_flower_keeps_its_data_and_restarts_its_worker(server
             tf.append("chat-42", sample_messages()[:21])
             tf.wait("chat-42")
             before = tf.context("chat-42")
+        [address] = re.findall(r"inspector: (\S+)", first)
+        [key] = re.findall(r"tf_\w+", first)
+        assert urlsplit(address).port == ports["server"]
+        assert f"TURNFOLD_URL={address}\nexport TURNFOLD_KEY={key}\n" in (folder / "env").read_text()
+        with httpx.Client(base_url=address, headers={"Authorization": f"Bearer {key}"}) as api:
+            assert api.post("/v1/conversations/chat-42/context").json()["messages"] == before.messages
         [task, *_] = eventually(
             lambda: [task for task in flower.get("/api/tasks").values() if "folded" in str(task["result"])]
         )

@@ -6,12 +6,15 @@ from pathlib import Path
 import click
 
 from turnfold.cli.embedded import describe_summarizer, embedded_worker, stopping_on_signals
+from turnfold.cli.operating import connected
 from turnfold.cli.terminal import inert
 from turnfold.migrations import migrate
 from turnfold.settings import Settings
-from turnfold.stack import Flower, Postgres, Process, Redis, StackError, Worker
+from turnfold.stack import Flower, Postgres, Process, Redis, Server, StackError, Worker
 from turnfold.stack.accounts import write_private
 from turnfold.stack.kept import choose_ports, default_folder, locked
+from turnfold.storage import api_keys
+from turnfold.tenants import DEFAULT
 
 _PORT = click.IntRange(1, 65535)
 
@@ -25,36 +28,56 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--postgres-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 15432.")
 @click.option("--redis-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 16379.")
 @click.option("--flower-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 5555.")
-def command(
-    data_dir: Path | None, postgres_port: int | None, redis_port: int | None, flower_port: int | None
-) -> None:
-    """Run Postgres, Redis, a worker and Flower on loopback until Ctrl-C. Data is kept between runs."""
+@click.option("--server-port", type=_PORT, metavar="PORT", help="Default: the last run's, or 8400.")
+def command(data_dir: Path | None, **asked: int | None) -> None:
+    """Run Postgres, Redis, a worker, the server and Flower on loopback until Ctrl-C. Data is kept."""
     # Fails now, with the extra's name, and not once the servers are up.
-    importlib.import_module("flower")
+    for package in ("flower", "fastapi", "uvicorn"):
+        importlib.import_module(package)
     settings = Settings.load()
     folder = (data_dir or default_folder()).absolute()
     with stopping_on_signals(), suppress(KeyboardInterrupt), locked(folder), ExitStack() as stack:
-        ports = choose_ports(folder, {"postgres": postgres_port, "redis": redis_port, "flower": flower_port})
+        ports = choose_ports(folder, {name.removesuffix("_port"): port for name, port in asked.items()})
         postgres = stack.enter_context(Postgres(folder / "postgres", port=ports["postgres"]))
         redis = stack.enter_context(Redis(folder / "redis", port=ports["redis"]))
         migrate(postgres.url)
+        key = _kept_key(folder / "key", postgres.url)
+        # In the caller's folder, as the worker is. It starts while the others do.
+        server = Server(folder, postgres.url, redis.url, port=ports["server"], cwd=Path.cwd())
+        stack.callback(server.stop)
+        server.start(wait=False)
         # The worker first, so that Flower finds it when it looks for workers at its start.
         worker = stack.enter_context(embedded_worker(folder, postgres, redis, settings, "dev"))
         flower = stack.enter_context(Flower(folder / "flower", postgres.url, redis.url, port=ports["flower"]))
+        server.wait_ready()
 
         connect = f"export TURNFOLD_DATABASE_URL={postgres.url}\nexport TURNFOLD_REDIS_URL={redis.url}\n"
-        write_private(folder / "env", connect)
+        write_private(
+            folder / "env", f"{connect}export TURNFOLD_URL={server.url}\nexport TURNFOLD_KEY={key}\n"
+        )
         lines = (
             f"Summarizer: {describe_summarizer(settings)}.\n",
             f"Connect with these settings. They are also in {folder / 'env'}\n",
             connect,
+            f"API, proxy and inspector: {server.url}",
+            f"Key (default tenant, operator): {key}",
             f"Flower: {flower.url} (user {flower.user}, password {flower.password})",
             f"Data and logs: {folder}\n",
             "Ready. Ctrl-C stops everything. The worker's log follows.",
         )
         click.echo(inert("\n".join(lines), lines=True))
-        _follow(worker, [postgres, redis, flower])
+        _follow(worker, [postgres, redis, server, flower])
     click.echo("Stopped. The data is kept.")
+
+
+def _kept_key(path: Path, database_url: str) -> str:
+    """The last run's, unless it has been revoked."""
+    with connected(database_url) as (_, database):
+        key = path.read_text().strip() if path.exists() else ""
+        if not database.run(api_keys.find(api_keys.hash_of(key))):
+            key = database.run(api_keys.create(DEFAULT, label="turnfold dev", operator=True))
+            write_private(path, key)
+    return key
 
 
 def _follow(worker: Worker, servers: list[Process]) -> None:

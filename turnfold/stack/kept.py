@@ -10,7 +10,7 @@ from pathlib import Path
 from turnfold.stack.accounts import make_folder, reachable
 from turnfold.stack.process import StackError, free_port, port_is_free
 
-USUAL_PORTS = {"postgres": 15432, "redis": 16379, "flower": 5555}
+USUAL_PORTS = {"postgres": 15432, "redis": 16379, "flower": 5555, "server": 8400}
 
 
 def default_folder() -> Path:
