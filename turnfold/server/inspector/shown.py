@@ -1,0 +1,161 @@
+"""Conversations as the page shows them: plain text in place of messages, whatever their format."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from turnfold.context import Report
+from turnfold.formats import role_of
+from turnfold.messages.text import plain_text, speaker_name
+from turnfold.messages.turn import Turn
+from turnfold.operations import Operations, Program, listing
+from turnfold.operations.listing import Conversation
+from turnfold.policy.listing import Listed
+from turnfold.policy.view import SUMMARY_PREFIX
+from turnfold.server.inspector.replay import Reading, facts_of, replay, unknown_conversation
+from turnfold.storage import inspection, past
+
+_MESSAGE_CHARACTERS = 50_000
+_MOST_FOLDS = 100  # on one page: a huge turn is folded in many pieces
+
+
+@dataclass(frozen=True, slots=True)
+class Overview:
+    conversation: Conversation
+    policy: str
+    state: Literal["idle", "due", "running", "backing_off", "parked"]
+    error: str | None
+    folds: int
+    summarized_through: int
+
+
+@dataclass(frozen=True, slots=True)
+class TimelineTurn:
+    seq: int
+    role: str
+    speaker: str
+    text: str
+    characters: int  # of the whole text
+    tokens: int
+    created_at: datetime | None
+    pinned: bool
+    redacted: bool
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class TimelineFold:
+    number: int
+    first_seq: int
+    last_seq: int
+    step: str
+    model: str | None
+    tokens: int
+    seconds: float
+    created_at: datetime
+    text: str | None
+    facts_text: str
+    seen_seq: int  # the conversation's last turn when it was stored
+    is_current: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    turns: list[TimelineTurn]
+    folds: list[TimelineFold]
+
+
+@dataclass(frozen=True, slots=True)
+class SentMessage:
+    seq: int | None
+    kind: Literal["turn", "summary", "recalled"]
+    role: str
+    text: str
+    characters: int
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayedContext:
+    messages: list[SentMessage]
+    tokens: int
+    tokens_without_budget: int
+    max_tokens: int | None
+    summarized_through: int
+    summary_is_later: bool
+    redactions: int
+    report: Report
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayedFact:
+    text: str
+    seq: int
+    kind: str
+    speaker: str
+    date: str | None
+    in_context: bool
+    reason: str | None
+    in_recent_turn: bool
+    recalled: bool  # its turn is
+
+
+def overview(operations: Operations, id: str) -> Program[Overview]:
+    found = yield from listing.conversation(operations, id)
+    details = yield from inspection.details(operations.key(id), 0, 0)
+    if found is None or details is None:
+        raise unknown_conversation()
+    covered = max((each["through"] for each in details["summaries"]), default=0)
+    # A provider's words may name the pool's endpoint or account, so a tenant gets only their kind.
+    state, folds = details["state"], details["summary_count"]
+    return Overview(found, details["policy"], state, details["error_kind"], folds, covered)
+
+
+def timeline(operations: Operations, id: str, after: int, limit: int, characters: int) -> Program[Timeline]:
+    key, turns = operations.key(id), (yield from operations.history(id, after, limit))
+    if not turns:
+        return Timeline([], [])
+    redacted = yield from past.redacted_between(key, turns[0].seq, turns[-1].seq)
+    folds = yield from past.folds_between(key, turns[0].seq, turns[-1].seq, _MOST_FOLDS)
+    return Timeline(
+        [_turn(turn, turn.seq in redacted, characters) for turn in turns],
+        [TimelineFold(**fold._asdict()) for fold in folds],
+    )
+
+
+def context(operations: Operations, id: str, reading: Reading) -> Program[ReplayedContext]:
+    made = yield from replay(operations, id, reading)
+    found, messages = made.context, []
+    for seq, message in zip(found.report.seqs, found.messages, strict=True):
+        text = plain_text(message)
+        kind: Any = "turn" if seq else "summary" if text.startswith(SUMMARY_PREFIX.strip()) else "recalled"
+        messages.append(SentMessage(seq, kind, role_of(message), text[:_MESSAGE_CHARACTERS], len(text)))
+    return ReplayedContext(
+        messages,
+        found.tokens,
+        made.unfitted.tokens,
+        made.draft.budget,
+        found.summarized_through,
+        made.summary_is_later,
+        made.read.view.redactions,
+        found.report,
+    )
+
+
+def facts(operations: Operations, id: str, reading: Reading) -> Program[list[ReplayedFact]]:
+    made = yield from replay(operations, id, reading)
+    recent, recalled = made.draft.whole_seqs, made.context.report.recalled
+
+    def shown(entry: Listed) -> ReplayedFact:
+        fact, is_said = entry.fact, entry.fact.kind != "added"
+        about = (fact.text, fact.seq, fact.kind, fact.speaker, fact.date, entry.reason is None, entry.reason)
+        return ReplayedFact(*about, is_said and fact.seq in recent, is_said and fact.seq in recalled)
+
+    return list(map(shown, (yield from facts_of(made))))
+
+
+def _turn(turn: Turn, redacted: bool, characters: int) -> TimelineTurn:
+    text, role, speaker = plain_text(turn.message), role_of(turn.message), speaker_name(turn.message)
+    return TimelineTurn(
+        *(turn.seq, role, speaker, text[:characters], len(text), turn.tokens, turn.created_at),
+        *(turn.pinned, redacted, turn.metadata),
+    )

@@ -1,0 +1,50 @@
+import { post } from "./api.js";
+import { badge, counted, dotted, el, figures, note, number, said } from "./dom.js";
+
+const MOST_LINKS = 30;
+const REDACTED = "A redaction erases the summaries that read its turn, so this may differ from what was sent then.";
+const MADE_LATER = " This summary was made later, from earlier turns only.";
+
+export async function context({ body, link, turnLink }) {
+  const found = await post("inspector/context", body);
+  const { report, tokens, max_tokens, summarized_through } = found;
+  const to = (turn, text) => el("a", { href: link({ tab: "timeline", turn }) }, text);
+  const list = (items) => {
+    const links = items.slice(0, MOST_LINKS).map((item, index) => {
+      const [first, last] = Array.isArray(item) ? item : [item, item];
+      return [index > 0 && ", ", to(first, first === last ? `${first}` : `${first} to ${last}`)];
+    });
+    return items.length ? [links, items.length > MOST_LINKS && " and more"] : "None";
+  };
+  const gave = report.gave_way;
+  return [
+    el("h2.verdict", body.at_seq ? `The context just after turn ${number(body.at_seq)}` : "The context now"),
+    figures([
+      ["Tokens", max_tokens === null ? number(tokens) : `${number(tokens)} of ${number(max_tokens)}`],
+      ["Summarized", list(summarized_through ? [[1, summarized_through]] : [])],
+      ["Recalled", list(report.recalled)],
+      ["Left out", list(report.left_out)],
+    ]),
+    body.at_seq && found.redactions > 0 && note(REDACTED + (found.summary_is_later ? MADE_LATER : ""), "warn"),
+    report.steps.length > 0 &&
+      note(`With no budget it takes ${counted(found.tokens_without_budget, "token")}. To fit, this read ran \`${report.steps.join("`, `")}\`.`, "warn"),
+    gave && note(`For recalled turns, these gave way: ${counted(gave.turns.length, "turn")}, ${counted(gave.summary_tokens, "token")} of the summary and ${number(gave.facts_tokens)} of the facts.`, "warn"),
+    body.query && !report.recalled.length &&
+      note(report.matched_by ? `The query, matched by ${report.matched_by}, recalled nothing.` : "Nothing was looked for: every turn is here, or recall has no room, or the query is small talk."),
+    report.encoder_note && note(report.encoder_note, "warn"),
+    report.lag > 0 && note(`A fold is due, and has ${counted(report.lag, "turn")} to take.`),
+    el("ol.cards", found.messages.map((each) => message(each, report, turnLink))),
+  ];
+}
+
+function message({ seq, kind, role, text, characters }, report, turnLink) {
+  const label = kind === "turn" ? turnLink(seq) : el("b", kind === "summary" ? "Summary and facts" : "Recalled turns");
+  const changes = ["cleared", "shortened", "merged"].filter((how) => report[how].includes(seq));
+  const hidden = characters - [...text].length;
+  return el(
+    kind === "turn" ? "li.card" : "li.card.own",
+    el("header", dotted(label, role, changes.map((how) => badge(how, "warn")))),
+    text ? said(text) : el("div.muted", "No text"),
+    hidden > 0 && el("div.muted", `The model gets ${counted(hidden, "more character")}.`),
+  );
+}
