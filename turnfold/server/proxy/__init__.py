@@ -1,0 +1,5 @@
+"""An OpenAI-compatible endpoint that stores each history, and sends its compacted context upstream."""
+
+from turnfold.server.proxy.routes import router
+
+__all__ = ["router"]
