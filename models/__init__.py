@@ -3,6 +3,7 @@
 from turnfold.models import index
 from turnfold.models.accounts import tenant_limits, usage
 from turnfold.models.base import metadata
+from turnfold.models.digests import turn_digests
 from turnfold.models.folds import facts, summaries
 from turnfold.models.history import conversations, policies, turns
 from turnfold.models.keys import api_keys
@@ -19,6 +20,7 @@ __all__ = [
     "recent_calls",
     "summaries",
     "tenant_limits",
+    "turn_digests",
     "turns",
     "usage",
     "workers",

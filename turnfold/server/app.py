@@ -11,13 +11,14 @@ from starlette.exceptions import HTTPException
 
 from turnfold.async_client import AsyncTurnfold
 from turnfold.errors import TurnfoldError
-from turnfold.server import api, errors, health, inspector, openapi
+from turnfold.server import api, errors, health, inspector, openapi, proxy
 from turnfold.server.gate import Gate
 from turnfold.server.keyring import Keyring
 
 ROUTERS = [
     *api.ROUTERS,
     inspector.router,
+    proxy.router,
     health.router,
 ]
 

@@ -1,0 +1,1 @@
+DROP TABLE turnfold.turn_digests;
