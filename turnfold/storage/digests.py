@@ -16,10 +16,11 @@ from turnfold.storage.turns import columns_of
 _TURN_ID = "turnfold.turn_id(t.id, t.conversation_id, t.seq, t.created_at)"
 
 # `found` gives the conversation, and the turn that must be its last. The digests begin with that turn's.
+# A function takes the collation of its arguments, and under that of an id it would find no index on policies.
 _STORE = """
 WITH found (id, seq) AS MATERIALIZED ({found}), stored AS MATERIALIZED (
     SELECT found.id, found.seq, w.last_seq, w.wake FROM found, turnfold.write_turns(
-        found.id, %s::json, %s::text[], %s::integer[], %s::boolean[], NULL, NULL, %s,
+        found.id COLLATE "default", %s::json, %s::text[], %s::integer[], %s::boolean[], NULL, NULL, %s,
         after_seq => found.seq, erased => %s::boolean[], request => %s::json, briefly => true,
         user_key => %s, ids => %s::uuid[]
     ) w
@@ -34,7 +35,7 @@ WITH found (id, seq) AS MATERIALIZED ({found}), stored AS MATERIALIZED (
 )
 SELECT id, last_seq, wake, (
     SELECT turnfold.policy_text(p) FROM turnfold.policies p WHERE p.name = turnfold.policy_key(
-        stored.id,
+        stored.id COLLATE "default",
         coalesce(%s, (SELECT c.policy FROM turnfold.conversations c WHERE c.id = stored.id), 'default')
     )
 ) FROM stored
