@@ -69,6 +69,11 @@ class PoolProvider(BaseModel):
     quota_used: float
 
 
+class PoolEndpoint(PoolProvider):
+    name: str
+    model: str | None
+
+
 class PoolWorker(BaseModel):
     name: str
     model: str | None
@@ -95,7 +100,8 @@ class PoolError(BaseModel):
 
 class Pool(BaseModel):
     backlog: PoolBacklog
-    provider: PoolProvider
+    provider: PoolProvider = Field(description="The default endpoint.")
+    endpoints: list[PoolEndpoint] = []
     workers: list[PoolWorker]
     running: list[PoolFold] = Field(description=f"The {status.LISTED} that have been due longest.")
     errors: list[PoolError] = Field(description=f"At most {status.LISTED}, parked ones first.")

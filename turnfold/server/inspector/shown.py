@@ -101,7 +101,7 @@ class ReplayedFact:
 
 def overview(operations: Operations, id: str) -> Program[Overview]:
     found = yield from listing.conversation(operations, id)
-    details = yield from inspection.details(operations.key(id), 0, 0)
+    details = yield from inspection.details(operations.key(id), 0)
     if found is None or details is None:
         raise unknown_conversation()
     covered = max((each["through"] for each in details["summaries"]), default=0)

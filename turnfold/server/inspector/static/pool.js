@@ -2,7 +2,7 @@ import { get } from "./api.js";
 import { address, badge, counted, duration, el, figures, name, note, number, said, table } from "./dom.js";
 
 export async function pool(_, { holder, retry }) {
-  const { backlog, provider, workers, running, errors } = await get("inspector/pool");
+  const { backlog, provider, endpoints, workers, running, errors } = await get("inspector/pool");
   // A key opens only its own tenant's conversations.
   const named = ({ tenant, conversation: id }) => [
     tenant === holder.tenant ? el("a", { href: address("/conversation", { id }) }, name(id)) : name(id),
@@ -28,6 +28,16 @@ export async function pool(_, { holder, retry }) {
       workers.map((each) => [name(each.name), name(each.model), `${each.running} of ${each.concurrency}`, duration(each.uptime_seconds)]),
     ),
     section(
+      "Other endpoints",
+      ["Name", "Model", "Calls this minute", "State"],
+      endpoints.map((each) => [
+        name(each.name),
+        name(each.model),
+        number(Math.round(each.quota_used)),
+        each.failing ? [badge("Failing", "bad"), said(each.error)] : badge("Working", "good"),
+      ]),
+    ),
+    section(
       "Running folds",
       ["Conversation", "Tenant", "Worker", "Waiting"],
       running.map((each) => [...named(each), name(each.worker), counted(each.unfolded_turns, "turn")]),
@@ -41,6 +51,6 @@ export async function pool(_, { holder, retry }) {
         said(each.error),
       ]),
     ),
-    !errors.length && !provider.failing && note("No fold is failing."),
+    !errors.length && ![provider, ...endpoints].some((each) => each.failing) && note("No fold is failing."),
   ];
 }
