@@ -162,7 +162,9 @@ class Exchange:
         )
 
     def _has_reply(self, match: Match) -> bool:
-        return any(turn["role"] == "assistant" for turn in self.history.turns[: match.length])
+        """A greeting that every chat begins with is no reply."""
+        roles = [turn["role"] for turn in self.history.turns[: match.length]]
+        return "user" in roles and "assistant" in roles[roles.index("user") :]
 
     def _check_new_turns(self, known: int) -> Program[None]:
         """Before a fork, so that a refused request leaves no branch behind."""
