@@ -95,6 +95,7 @@ class ReplayedFact:
     date: str | None
     in_context: bool
     reason: str | None
+    replaced_by: int | None
     in_recent_turn: bool
     recalled: bool  # its turn is
 
@@ -148,7 +149,8 @@ def facts(operations: Operations, id: str, reading: Reading) -> Program[list[Rep
     def shown(entry: Listed) -> ReplayedFact:
         fact, is_said = entry.fact, entry.fact.kind != "added"
         about = (fact.text, fact.seq, fact.kind, fact.speaker, fact.date, entry.reason is None, entry.reason)
-        return ReplayedFact(*about, is_said and fact.seq in recent, is_said and fact.seq in recalled)
+        is_recent, is_recalled = is_said and fact.seq in recent, is_said and fact.seq in recalled
+        return ReplayedFact(*about, fact.replaced_by, is_recent, is_recalled)
 
     return list(map(shown, (yield from facts_of(made))))
 

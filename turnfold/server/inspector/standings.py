@@ -174,7 +174,7 @@ class Standings:
         return _RECALL
 
     def _in_summary(self, text: str | None, words: frozenset[str]) -> str | None:
-        """Its sentences that hold these words, if it has them all."""
+        """A sentence of it that holds all these words."""
         lines = (text or "").split("\n")
         sentences = [line[start:end] for line in lines for start, end in split(line, 0, len(line))]
         best = max(sentences, key=lambda each: len(words.intersection(terms(each))), default="")

@@ -24,6 +24,7 @@ _SEARCHED = 200  # turns, of which those after the chosen one are then dropped
 _MOST_FINDINGS = 20
 _MOST_NAMED = 10  # turn numbers in a note
 _EXCERPT = 400  # characters
+_PARTLY_SENT = {"summary": "is in the context only as the summary tells it", "replaced": "was replaced later"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,11 +136,9 @@ def _finding(match: _Match, standings: Standings, query: Query, wanted: frozense
 
 def _headline(best: Finding) -> str:
     place = "an added fact" if best.source == "added fact" else f"turn {best.seq}"
-    if best.is_sent:
-        return f"The best match, {place}, is in the context."
-    if best.standing == "summary":
-        return f"The best match, {place}, is in the context only as the summary tells it."
-    return f"The best match, {place}, is not in the context."
+    match = "The best match" if best.has_all_words else "No statement has all of these words. The closest"
+    where = "is in the context" if best.is_sent else "is not in the context"
+    return f"{match}, {place}, {_PARTLY_SENT.get(best.standing, where)}."
 
 
 def _notes(made: Replay, redacted: Sequence[int]) -> Iterator[str]:

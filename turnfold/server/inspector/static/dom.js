@@ -53,7 +53,7 @@ export const prose = (text) => text.split("`").map((part, index) => (index % 2 ?
 export const badge = (text, tone = "plain") => el(`span.badge.${tone}`, text);
 export const note = (text, tone = "plain") => el(`p.note.${tone}`, prose(text));
 export const empty = (title, text) => el("div.empty", el("h2", title), el("p", prose(text)));
-export const dotted = (...items) => el("div.dotted", present(items).map((item) => el("span", item)));
+export const dotted = (...items) => el("div.dotted", items.filter(Boolean).map((item) => el("span", item)));
 
 export function figures(items) {
   return el("dl.figures", items.map(([label, value]) => el("div", el("dt", label), el("dd", value))));

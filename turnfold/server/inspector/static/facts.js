@@ -12,7 +12,11 @@ export async function facts({ given, body, link, turnLink }) {
   const rows = all.toReversed().slice(skip, skip + PAGE).map((fact) =>
     el(
       "li",
-      el("div", said(fact.text), dotted(el("span", fact.kind === "added" && "Added after ", turnLink(fact.seq)), name(fact.speaker), fact.date, fact.kind)),
+      el(
+        "div",
+        said(fact.text),
+        dotted([fact.kind === "added" && "Added after ", turnLink(fact.seq)], name(fact.speaker), fact.date, fact.kind),
+      ),
       standing(fact),
     ),
   );
@@ -23,8 +27,9 @@ export async function facts({ given, body, link, turnLink }) {
   ];
 }
 
-function standing({ in_context, reason, in_recent_turn, recalled }) {
+function standing({ in_context, reason, in_recent_turn, recalled, replaced_by }) {
   const how = in_context ? (in_recent_turn ? "Its turn is there" : "Quoted beside the summary") : capital(reason);
   const label = in_context ? badge("In the context", "good") : badge("Not in the context", "warn");
-  return el("div.standing", label, el("div.muted", how, recalled && !in_context && ", but its turn is recalled"));
+  const but = in_context ? replaced_by && `, but replaced by turn ${replaced_by}` : recalled && ", but its turn is recalled";
+  return el("div", label, el("div.muted", how, but));
 }

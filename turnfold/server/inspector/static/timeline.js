@@ -68,11 +68,11 @@ function turn(each, { given, overview, link }, isTarget) {
         dotted(
           el("b", name(speaker)),
           created_at && time(created_at),
-          counted(tokens, "token"),
+          el("span.wide", counted(tokens, "token")),
           pinned && badge("Pinned", "good"),
           redacted && badge("Redacted", "bad"),
         ),
-        el("a", { href: link({ tab: "context", at: seq, query }), "aria-label": `Context as of turn ${seq}` }, "Context here"),
+        el("a", { href: link({ tab: "context", at: seq, query }), "aria-label": `Context as of turn ${seq}` }, "Context"),
       ),
       body,
       characters > [...text].length && el("button.quiet", { click: showAll }, `Show all ${number(characters)} characters`),

@@ -37,7 +37,7 @@ function finding({ source, seq, speaker, text, has_all_words, standing, sentence
   const origin = source === "added fact" ? ["Added after ", turnLink(seq)] : [turnLink(seq)];
   return el(
     "li.card",
-    el("header", dotted(el("span", origin), name(speaker), !has_all_words && "has some of the words"), badge(label, tone)),
+    el("header", dotted(origin, name(speaker), !has_all_words && "has some of the words"), badge(label, tone)),
     el(`blockquote.${tone}`, said(text)),
     el("p", prose(sentence)),
     evidence && el("blockquote", el("div.muted", "The summary says"), said(evidence)),
