@@ -51,7 +51,8 @@ def test_retries_after_an_upstream_error_store_nothing_twice(proxy, named):
         ids = {
             proxy.post(messages, failure(500), **named).headers["x-turnfold-conversation"] for _ in range(3)
         }
-        assert ids == {id := proxy.say(messages, **named)}
+        id = proxy.say(messages, **named)
+        assert ids == {id}
         return id
 
     messages = [user("hi")]

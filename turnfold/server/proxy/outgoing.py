@@ -61,8 +61,8 @@ def with_prompt_counted(
 ) -> BudgetExceeded:
     budget, prompt = options.max_tokens or policy.max_tokens or 0, _prompt_tokens(history, count)
     return BudgetExceeded(
-        f"the request needs {error.needed + prompt:,} tokens, {prompt:,} of them for its system messages, and "
-        f"the budget is {budget:,}. Raise {MAX_TOKENS}, or shorten the prompt or the newest message.",
+        f"the request needs {error.needed + prompt:,} tokens, {prompt:,} of them for its system messages, "
+        f"and the budget is {budget:,}. Raise {MAX_TOKENS}, or shorten the prompt or the newest message.",
         budget,
         error.needed + prompt,
         error.protected + prompt,
@@ -86,7 +86,7 @@ def _question(history: History) -> str:
 def _restore_resent(
     context: Context, history: History, offset: int, room: int | None, count: Counter
 ) -> None:
-    """Gives each whole turn the form that the client sent, with its reasoning and cache marks, if that fits."""
+    """Gives each whole turn the form that the client sent, reasoning and all, if that fits."""
     report = context.report
     changed = {*report.cleared, *report.shortened, *report.merged}
     for index, seq in reversed(list(enumerate(report.seqs))):
