@@ -1,0 +1,1 @@
+DROP INDEX turnfold.policies_by_key;
