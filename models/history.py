@@ -18,6 +18,7 @@ policies = sa.Table(
     required("summary_role", sa.Text),
     required("updated_at", Time, "now()"),
     sa.Column("additions", sa.JSON),  # the fields that release 1 would refuse in `definition`
+    sa.Index("policies_by_key", "name"),  # in the collation "C", as `policy_key` compares
 )
 
 conversations = sa.Table(
