@@ -760,6 +760,217 @@ BEGIN
     RETURN turnfold.reschedule(c, summary IS NOT NULL OR c.last_seq <> seen_last_seq);
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.folds_running(tenant_name text) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM turnfold.conversations WHERE turnfold.tenant_of(id) = tenant_name AND lease_until > now());
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lanes(after_tenant text, after_policy text, most integer, enough integer, quotas json)
+RETURNS TABLE (
+    tenant text, policy text, endpoint text, running integer, free_slots integer, calls integer, shared_calls integer
+)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
+DECLARE
+    at_tenant text COLLATE "C" := after_tenant;
+    at_policy text COLLATE "default" := after_policy;
+    counted text;
+    wrapped boolean := false;
+    paused boolean;
+    l turnfold.tenant_limits;
+    some_id text;
+BEGIN
+    WHILE most > 0 LOOP
+        SELECT turnfold.tenant_of(c.id), c.policy, c.id INTO at_tenant, at_policy, some_id FROM turnfold.conversations c
+        WHERE c.due_at IS NOT NULL AND (turnfold.tenant_of(c.id), c.policy) > (at_tenant, at_policy)
+            AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
+        ORDER BY turnfold.tenant_of(c.id), c.policy LIMIT 1;
+        IF NOT FOUND THEN
+            EXIT WHEN wrapped;
+            wrapped := true;
+            at_tenant := '';
+            at_policy := '';
+            CONTINUE;
+        END IF;
+        EXIT WHEN wrapped AND (at_tenant, at_policy) > (after_tenant, after_policy);
+        IF at_tenant IS DISTINCT FROM tenant THEN
+            EXIT WHEN enough <= 0;
+            SELECT * INTO l FROM turnfold.tenant_limits t WHERE t.tenant = at_tenant;
+            running := turnfold.folds_running(at_tenant);
+            free_slots := l.slots - least(running, l.slots);
+        END IF;
+        tenant := at_tenant;
+        policy := at_policy;
+        endpoint := turnfold.endpoint_of(some_id, policy);
+        SELECT greatest(e.paused_until, e.probe_until) > now() INTO paused FROM turnfold.endpoints e WHERE e.name = endpoint;
+        calls := CASE WHEN paused THEN 0 END;
+        shared_calls := calls;
+        IF paused IS NOT TRUE AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
+            SELECT q.calls, q.shared INTO calls, shared_calls
+            FROM turnfold.calls_left(tenant, endpoint, (quotas ->> endpoint)::integer, false) q;
+        END IF;
+        IF running = 0 AND 0 IS DISTINCT FROM least(calls, free_slots) AND tenant IS DISTINCT FROM counted THEN
+            enough := enough - 1;
+            counted := tenant;
+        END IF;
+        most := most - 1;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lock_in_lane(tenant_name text, policy_name text, most integer, live boolean, queued text[])
+RETURNS text[]
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    nearest constant integer := most + CASE WHEN queued IS NULL THEN 20 ELSE 200 END;
+    ids text[];
+BEGIN
+    IF most <= 0 THEN
+        RETURN '{}';
+    ELSIF live THEN
+        ids := ARRAY(
+            SELECT id FROM (
+                SELECT id, updated_at FROM turnfold.conversations
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                    AND greatest(due_at, retry_at, lease_until) <= now()
+                    AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
+                ORDER BY greatest(due_at, retry_at, lease_until) DESC LIMIT nearest
+            ) near ORDER BY updated_at DESC
+        );
+    ELSE
+        ids := ARRAY(
+            SELECT id FROM (
+                SELECT id, due_at FROM turnfold.conversations
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                    AND greatest(due_at, retry_at, lease_until) <= now()
+                    AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
+                ORDER BY greatest(due_at, retry_at, lease_until) LIMIT nearest
+            ) near ORDER BY due_at
+        );
+    END IF;
+    RETURN ARRAY(
+        SELECT locked.id FROM unnest(ids) near (id), LATERAL (
+            SELECT c.id FROM turnfold.conversations c
+            WHERE c.id = near.id AND num_nonnulls(c.due_at) = 1 AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
+                AND (queued IS NULL OR c.sweep_at <= now())
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) locked LIMIT most
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.sweep_lane(
+    tenant_name text, policy_name text, most integer, live integer, queued text[], again_seconds double precision
+) RETURNS SETOF text
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    ids text[] := turnfold.lock_in_lane(tenant_name, policy_name, live, true, queued);
+BEGIN
+    ids := ids || turnfold.lock_in_lane(tenant_name, policy_name, most - cardinality(ids), false, queued || ids);
+    UPDATE turnfold.conversations SET sweep_at = now() + make_interval(secs => again_seconds) WHERE id = ANY (ids);
+    RETURN QUERY SELECT unnest(ids);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lease_next(
+    named text, last_tenant text, quotas json, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own constant text := turnfold.tenant_of(named);
+    lane record;
+    other text;
+BEGIN
+    -- A fold with no call to make is soon over, and still indexes its turns. So the named one needs none.
+    FOR lane IN
+        SELECT * FROM turnfold.lanes(last_tenant || chr(1), '', 100, 1, quotas) WITH ORDINALITY l
+        WHERE l.free_slots IS DISTINCT FROM 0 AND (l.calls IS DISTINCT FROM 0 OR l.tenant = own)
+        ORDER BY l.running, min(l.ordinality) OVER (PARTITION BY l.tenant), random()
+    LOOP
+        EXIT WHEN lane.tenant = own;
+        other := (turnfold.lock_in_lane(lane.tenant, lane.policy, 1, random() < 0.5, NULL))[1];
+        IF other IS NOT NULL THEN
+            -- Even if its tenant's last slot has just gone: waiting for the named row now would hold this one.
+            RETURN turnfold.lease_within_limits(other, worker_name, lease_seconds, own_analyzer);
+        END IF;
+    END LOOP;
+    RETURN turnfold.lease_within_limits(named, worker_name, lease_seconds, own_analyzer);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lease_within_limits(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
+DECLARE
+    l turnfold.tenant_limits;
+    state json;
+BEGIN
+    SELECT * INTO l FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation);
+    IF l.slots IS NOT NULL THEN
+        IF turnfold.folds_running(l.tenant) >= l.slots THEN
+            RETURN NULL;
+        END IF;
+        -- The conversation first, since that wait may be long. The write makes claims take turns at any isolation level.
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+        UPDATE turnfold.tenant_limits SET slots = slots WHERE tenant = l.tenant;
+        IF turnfold.folds_running(l.tenant) >= l.slots THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    state := turnfold.grant_lease(conversation, worker_name, lease_seconds, own_analyzer);
+    IF state IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT json_build_object(
+            'id', c.id, 'state', state, 'endpoint', turnfold.endpoint_of(c.id, c.policy), 'tenants_endpoint', l.endpoint,
+            'has_own_quota', num_nonnulls(l.calls_per_minute, l.tokens_per_day) > 0
+        ) FROM turnfold.conversations c WHERE c.id = conversation
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
+        SELECT FROM turnfold.conversations WHERE id = conversation AND turnfold.endpoint_of(id, policy) <> 'default'
+    ) THEN
+        RETURN NULL;
+    END IF;
+    RETURN turnfold.grant_lease(conversation, worker_name, lease_seconds, own_analyzer);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.grant_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
+DECLARE
+    until constant timestamptz := clock_timestamp() + make_interval(secs => lease_seconds);
+    c turnfold.conversations;
+BEGIN
+    UPDATE turnfold.conversations SET
+        lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
+        -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
+        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL,
+        -- After one lapse a fold computes alone in its worker, so a second lapse at such a time is its own doing.
+        stalls = CASE WHEN lease IS NOT NULL AND alone THEN 2 ELSE stalls END,
+        alone = CASE WHEN lease IS NOT NULL THEN false END,
+        -- Workers with different analyzers would undo each other's work, so a mixed pool only notes the mix.
+        analyzer = CASE WHEN analyzer = own_analyzer OR turnfold.indexed_through(id) = 0
+            OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
+        reindex_from = CASE
+            WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
+            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 WHEN own_analyzer IS NOT NULL THEN reindex_from END
+    WHERE id = conversation AND due_at IS NOT NULL
+        AND (lease IS NULL OR lease_until < clock_timestamp())
+        AND (retry_at IS NULL OR retry_at <= clock_timestamp())
+    RETURNING * INTO c;
+    RETURN CASE WHEN FOUND THEN turnfold.lease_state(c, own_analyzer IS NULL) END;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.lease_state(c turnfold.conversations, for_release_1 boolean DEFAULT false) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
@@ -775,11 +986,11 @@ BEGIN
                     AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
             ),
             'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
-            'pool_failures', p.failures,
-            'pool_pauses', p.pauses,
+            'pool_failures', coalesce(p.failures, 0),
+            'pool_pauses', coalesce(p.pauses, 0),
             'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
             'others_succeeded', coalesce(p.succeeded_at > c.failing_since, false)
-        ) FROM turnfold.pool p WHERE p.id
+        ) FROM turnfold.endpoint_of(c.id, c.policy) asked LEFT JOIN turnfold.endpoints p ON p.name = asked
     );
 END $$;
 
@@ -876,6 +1087,140 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN turnfold.context(conversation_id);
 END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.endpoint_of(conversation text, policy text) RETURNS text
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT p.additions ->> 'endpoint' FROM turnfold.policies p WHERE p.name = turnfold.policy_key(conversation, policy)),
+        (SELECT l.endpoint FROM turnfold.tenant_limits l WHERE l.tenant = turnfold.tenant_of(conversation)),
+        'default'
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_in_minute(endpoint_name text, tenant_name text) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    since constant bigint := floor(date_part('epoch', clock_timestamp())) - 60;
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(calls), 0) FROM turnfold.call_counts
+        WHERE endpoint = endpoint_name AND tenant = tenant_name AND second >= since
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.count_call(endpoint_name text, tenant_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    this constant bigint := floor(date_part('epoch', clock_timestamp()));
+BEGIN
+    DELETE FROM turnfold.call_counts WHERE endpoint = endpoint_name AND tenant = tenant_name AND second < this - 60;
+    IF endpoint_name = 'default' AND tenant_name = '' THEN
+        INSERT INTO turnfold.recent_calls AS r VALUES (this, 1) ON CONFLICT (second) DO UPDATE SET calls = r.calls + 1;
+    ELSE
+        INSERT INTO turnfold.call_counts AS r VALUES (endpoint_name, tenant_name, this, 1)
+        ON CONFLICT ON CONSTRAINT call_counts_pkey DO UPDATE SET calls = r.calls + 1;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_left(
+    tenant_name text, endpoint_name text, per_minute integer, begun boolean,
+    OUT calls integer, OUT cause text, OUT shared integer
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    l turnfold.tenant_limits;
+    own integer;
+BEGIN
+    IF per_minute IS NOT NULL THEN
+        shared := greatest(per_minute - turnfold.calls_in_minute(endpoint_name, ''), 0);
+        calls := shared;
+        cause := 'endpoint';
+        -- Calls come free in bursts, which a tenant with a backlog would take while the others' folds are backing off.
+        IF shared > 0 AND NOT begun THEN
+            own := turnfold.calls_in_minute(endpoint_name, tenant_name);
+            IF own > 0 AND per_minute <= own * (
+                SELECT 1 + nullif(count(*), 0) FROM turnfold.quota_waits w
+                WHERE w.endpoint = endpoint_name AND w.tenant <> tenant_name AND w.until > now()
+            ) THEN
+                calls := 0;
+            END IF;
+        END IF;
+    END IF;
+    SELECT * INTO l FROM turnfold.tenant_limits WHERE tenant = tenant_name;
+    IF l.calls_per_minute IS NOT NULL THEN
+        own := greatest(l.calls_per_minute - turnfold.calls_in_minute('', tenant_name), 0);
+        IF calls IS NULL OR own <= calls THEN
+            calls := own;
+            cause := 'calls_per_minute';
+        END IF;
+    END IF;
+    IF l.tokens_per_day IS NOT NULL AND NOT begun THEN
+        IF l.tokens_per_day <= (
+            SELECT coalesce(sum(u.prompt_tokens + u.completion_tokens), 0) FROM turnfold.usage u
+            WHERE u.tenant = tenant_name AND u.day = timezone('UTC', now())::date
+        ) THEN
+            calls := 0;
+            cause := 'tokens_per_day';
+        END IF;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_model_call(
+    tenant_name text, endpoint_name text, per_minute integer, begun boolean, probe_seconds double precision,
+    failed_attempts integer
+) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    e turnfold.endpoints;
+    has_own_quota boolean;
+    quota record;
+BEGIN
+    PERFORM FROM turnfold.tenant_limits WHERE tenant = tenant_name AND calls_per_minute IS NOT NULL FOR NO KEY UPDATE;
+    has_own_quota := FOUND;
+    SELECT * INTO e FROM turnfold.endpoints WHERE name = endpoint_name AND (per_minute IS NOT NULL OR pauses > 0
+        OR paused_until > clock_timestamp()) FOR NO KEY UPDATE;
+    IF e.paused_until > clock_timestamp() OR (e.pauses > 0 AND e.probe_until > clock_timestamp()) THEN
+        RETURN 'paused';
+    ELSIF e.pauses > 0 AND failed_attempts > 0
+        AND e.paused_until + make_interval(secs => probe_seconds) > clock_timestamp() AND EXISTS (
+            SELECT FROM (
+                SELECT id, policy, attempts FROM turnfold.conversations WHERE sweep_at IS NOT NULL ORDER BY sweep_at LIMIT 100
+            ) waiting WHERE attempts = 0 AND turnfold.endpoint_of(id, policy) = endpoint_name
+        )
+    THEN
+        -- A conversation that has not failed yet goes first, or one that always fails could keep the endpoint paused.
+        RETURN 'paused';
+    END IF;
+    quota := turnfold.calls_left(tenant_name, endpoint_name, per_minute, begun);
+    IF quota.calls = 0 THEN
+        RETURN quota.cause;
+    END IF;
+    IF per_minute IS NOT NULL THEN
+        PERFORM turnfold.count_call(endpoint_name, ''), turnfold.count_call(endpoint_name, tenant_name);
+    END IF;
+    IF has_own_quota THEN
+        PERFORM turnfold.count_call('', tenant_name);
+    END IF;
+    IF e.pauses > 0 THEN
+        -- After a pause, one call finds out for the whole pool whether the endpoint is back.
+        UPDATE turnfold.endpoints SET probe_until = clock_timestamp() + make_interval(secs => probe_seconds)
+        WHERE name = endpoint_name;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_this_minute() RETURNS integer
+LANGUAGE sql AS $$
+    SELECT turnfold.calls_in_minute('default', '')
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_call(per_minute integer, probe_seconds double precision, failed_attempts integer)
+RETURNS double precision
+LANGUAGE sql AS $$
+    SELECT CASE WHEN turnfold.take_model_call('default', 'default', per_minute, true, probe_seconds, failed_attempts) IS NULL
+        THEN 0 ELSE probe_seconds / 10 END
+$$;
 
 CREATE OR REPLACE FUNCTION turnfold.mark_quiet(most integer) RETURNS integer
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off

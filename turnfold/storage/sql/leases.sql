@@ -1,5 +1,19 @@
--- Returns NULL if no fold is due, or if another worker has it. Workers of release 1 name no analyzer.
+-- For workers of earlier releases. They would send any text to the default endpoint, and know no tenant's limits.
 CREATE FUNCTION turnfold.take_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
+        SELECT FROM turnfold.conversations WHERE id = conversation AND turnfold.endpoint_of(id, policy) <> 'default'
+    ) THEN
+        RETURN NULL;
+    END IF;
+    RETURN turnfold.grant_lease(conversation, worker_name, lease_seconds, own_analyzer);
+END $$;
+
+-- Returns NULL if no fold is due, or if another worker has it. Workers of release 1 name no analyzer.
+CREATE FUNCTION turnfold.grant_lease(
     conversation text, worker_name text, lease_seconds double precision, own_analyzer text
 ) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
@@ -49,10 +63,10 @@ BEGIN
                     AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
             ),
             'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
-            'pool_failures', p.failures,
-            'pool_pauses', p.pauses,
+            'pool_failures', coalesce(p.failures, 0),
+            'pool_pauses', coalesce(p.pauses, 0),
             'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
             'others_succeeded', coalesce(p.succeeded_at > c.failing_since, false)
-        ) FROM turnfold.pool p WHERE p.id
+        ) FROM turnfold.endpoint_of(c.id, c.policy) asked LEFT JOIN turnfold.endpoints p ON p.name = asked
     );
 END $$;
