@@ -5,15 +5,18 @@ from turnfold.models.accounts import tenant_limits, usage
 from turnfold.models.base import metadata
 from turnfold.models.folds import facts, summaries
 from turnfold.models.history import conversations, policies, turns
-from turnfold.models.shared import pool, recent_calls, workers
+from turnfold.models.shared import call_counts, endpoints, pool, quota_waits, recent_calls, workers
 
 __all__ = [
+    "call_counts",
     "conversations",
+    "endpoints",
     "facts",
     "index",
     "metadata",
     "policies",
     "pool",
+    "quota_waits",
     "recent_calls",
     "summaries",
     "tenant_limits",

@@ -90,6 +90,17 @@ conversations = sa.Table(
         since="0006",
         postgresql_with={"deduplicate_items": "off"},
     ),
+    concurrent_index(
+        "conversations_lanes",
+        _TENANT,
+        "policy",
+        sa.text("GREATEST(due_at, retry_at, lease_until)"),
+        where="due_at IS NOT NULL",
+        since="0006",
+    ),
+    concurrent_index(
+        "conversations_leased", _TENANT, "lease_until", where="lease_until IS NOT NULL", since="0006"
+    ),
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
     sa.Index(
         "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")

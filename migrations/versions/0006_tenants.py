@@ -26,7 +26,8 @@ def upgrade() -> None:
         copy_function_grants(earlier, to=name)
     copy_grants("facts", to="user_memory")
     copy_grants("pool", to="tenant_limits")
-    copy_grants("workers", to="usage")
+    for table in ("usage", "endpoints", "call_counts", "quota_waits"):
+        copy_grants("workers", to=table)
 
 
 def downgrade() -> None:

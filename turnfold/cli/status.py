@@ -111,6 +111,8 @@ def _render(reading: Record) -> Group:
                 inert(each["name"]), inert(each["model"]), busy, limit, duration(each["uptime_seconds"])
             )
         parts += [heading("Workers"), rows]
+    if reading["endpoints"]:
+        parts += [heading("Endpoints", "besides the default one"), _endpoints(reading["endpoints"])]
     if taught := [each for each in reading["workers"] if each["learned"]]:
         rows = table("worker", "lessons")
         for each in taught:
@@ -161,8 +163,7 @@ def _overview(reading: Record) -> RenderableType:
     else:
         add("workers", "none; start `turnfold worker`", "red")
     if provider["failing"]:
-        pause = f" Next try in {duration(provider['paused_seconds'])}." if provider["paused_seconds"] else ""
-        add("provider", f"failing ({provider['error_kind']}): {provider['error']}{pause}", "red")
+        add("provider", _failing(provider), "red")
     if provider["quota_used"]:
         add("quota", f"{counted(provider['quota_used'], 'call')} in the last minute")
     if queue and queue["reachable"]:
@@ -184,6 +185,21 @@ def _overview(reading: Record) -> RenderableType:
     add("folded away", f"{removed:,} of {counted(whole, 'token')}{share}, net of the summaries")
     add("", "a size, not a saving: `turnfold eval` counts the cost", "dim")
     return rows
+
+
+def _endpoints(endpoints: list[Record]) -> RenderableType:
+    rows = table("name", "model", ">workers", ">calls/min", "state")
+    for each in endpoints:
+        limit = each["calls_per_minute"]
+        quota = "any" if limit is None else f"{each['quota_used']:,} of {limit:,}"
+        state = Text(inert(_failing(each)), "red") if each["failing"] else Text("ok", "green")
+        rows.add_row(each["name"], inert(each["model"]), str(each["workers"]), quota, state)
+    return rows
+
+
+def _failing(endpoint: Record) -> str:
+    pause = f" Next try in {duration(endpoint['paused_seconds'])}." if endpoint["paused_seconds"] else ""
+    return f"failing ({endpoint['error_kind']}): {endpoint['error']}{pause}"
 
 
 def _errors(errors: list[Record]) -> RenderableType:

@@ -68,6 +68,24 @@ _PROVIDER = select(
     _seconds_until(p.paused_until).label("paused_seconds"),
     func.turnfold.calls_this_minute().label("quota_used"),
 )
+_e = models.endpoints.c
+_DECLARED = w.endpoints.op("->", return_type=sa.JSON)(_e.name)
+# Those besides the default one, as far as a live worker declares them.
+ENDPOINTS = (
+    select(
+        _e.name,
+        func.min(_DECLARED["model"].as_string()).label("model"),
+        func.min(_DECLARED["calls_per_minute"].as_integer()).label("calls_per_minute"),
+        func.count().label("workers"),
+        (_e.pauses > 0).label("failing"),
+        *_e["error_kind", "error"],
+        _seconds_until(_e.paused_until).label("paused_seconds"),
+        func.turnfold.calls_in_minute(_e.name, "").label("quota_used"),
+    )
+    .join_from(models.endpoints, models.workers, ALIVE & _DECLARED.is_not(None))
+    .group_by(*_e)
+    .order_by(_e.name)
+)
 _RUNNING = select(
     c.id.label("conversation"),
     c.worker,
@@ -105,6 +123,7 @@ def _activity(tenant: Tenant | None) -> AnySelect:
     return select(
         as_record(BACKLOG.where(own)).label("backlog"),
         as_record(_PROVIDER).label("provider"),
+        as_records(ENDPOINTS).label("endpoints"),
         as_records(_WORKERS).label("workers"),
         as_records(_RUNNING.where(own).order_by(c.due_at).limit(LISTED)).label("running"),
         as_records(errors.limit(LISTED)).label("errors"),
