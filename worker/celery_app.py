@@ -17,6 +17,7 @@ from turnfold.messages.checks import check_id
 from turnfold.settings import Settings
 from turnfold.storage.broker import TASK_NAME
 from turnfold.storage.redis_url import read_redis_url
+from turnfold.tenants import name_in
 from turnfold.worker import logs, metrics
 from turnfold.worker.celery_overrides import Dispatcher, SteadyConsumer, isolated_app
 from turnfold.worker.fold import fold
@@ -90,7 +91,9 @@ def fold_task(conversation_id: str) -> str:
     if runtime is None or runtime.stopping.is_set():
         return "idle"
     runtime.sweeper.note_task()
-    conversation_id = check_id(conversation_id, runtime.settings)
+    check_id(
+        name_in(conversation_id) if isinstance(conversation_id, str) else conversation_id, runtime.settings
+    )
     try:
         return str(fold(runtime, conversation_id))
     except Exception as error:

@@ -21,7 +21,8 @@ from turnfold.policy.fold import Attempts, Folded, conclude, plan
 from turnfold.policy.guard import describe
 from turnfold.storage import folds, index, user_memory, vectors
 from turnfold.storage.backlog import read_backlog
-from turnfold.storage.folds import Lease, Retry, Spent
+from turnfold.storage.folds import Retry, Spent
+from turnfold.storage.lanes import Claim
 from turnfold.summarizers.narrowing import Narrowed
 from turnfold.worker import metrics, retries
 from turnfold.worker.logs import bug, event
@@ -30,6 +31,7 @@ from turnfold.worker.runtime import Runtime
 
 _STORE_TRIES = 5  # while Postgres takes other writes
 _ENCODING_SECONDS = 1  # in one task, so that a long history holds no slot
+_SWEEPS_TO_RETURN = 3
 _LEVELS = {
     "failed": logging.WARNING,
     "parked": logging.ERROR,
@@ -40,17 +42,19 @@ _LEVELS = {
 
 @dataclass
 class Outcome:
-    name: str  # folded, idle, skipped, discarded, waiting, failed or parked
+    name: str  # folded, idle, skipped, discarded, waiting, failed or parked; to Flower also gave way
     detail: str = ""
 
     def __str__(self) -> str:
         return f"{self.name} {self.detail}".strip()
 
 
-def fold(runtime: Runtime, conversation_id: str) -> Outcome:
-    started, spent = time.monotonic(), Spent()
+def fold(runtime: Runtime, named: str) -> Outcome:
+    started, spent, conversation_id = time.monotonic(), Spent(), named
     try:
-        with runtime.leases.hold(conversation_id) as lease:
+        with runtime.leases.hold(named, runtime.providers.quotas) as lease:
+            if lease is not None and (conversation_id := lease.conversation_id) != named:
+                runtime.sweeper.requeue(named)
             outcome = Outcome("idle") if lease is None else _Fold(runtime, lease, spent, started).run()
     except StorageUnavailable as error:
         outcome = Outcome("failed", f"(storage): {error}")
@@ -59,18 +63,28 @@ def fold(runtime: Runtime, conversation_id: str) -> Outcome:
     level = _LEVELS.get(outcome.name, logging.INFO)
     fields = {"outcome": outcome.name, "detail": outcome.detail, "seconds": round(seconds, 3), **vars(spent)}
     event("fold", level, conversation=conversation_id, **fields)
+    if conversation_id != named:
+        return Outcome("gave way", f"to another tenant: {outcome}")
     return outcome
 
 
 class _Fold:
-    def __init__(self, runtime: Runtime, lease: Lease, spent: Spent, started: float) -> None:
+    def __init__(self, runtime: Runtime, lease: Claim, spent: Spent, started: float) -> None:
         self.runtime, self.lease, self.spent, self.started = runtime, lease, spent, started
         self.database, self.settings = runtime.database, runtime.settings
         self.attempts = Attempts()
-        self.model = None
-        if runtime.provider:
-            metered = QuotaModel(runtime.provider, lease, spent)
-            self.model = Narrowed(metered, lease.summary.text, self.settings.call_seconds, lease.piece_window)
+        self.metered: QuotaModel | None = None
+        self.model: Narrowed | None = None
+        self.refusal: ModelError | None = None
+        try:
+            provider = runtime.providers.of(lease)
+        except ModelError as error:
+            provider, self.refusal = None, error
+        if provider:
+            self.settings = provider.settings
+            self.metered = QuotaModel(provider, lease, spent)
+            seconds = self.settings.call_seconds
+            self.model = Narrowed(self.metered, lease.summary.text, seconds, lease.piece_window)
 
     def run(self) -> Outcome:
         try:
@@ -84,9 +98,9 @@ class _Fold:
             return self._fail(StepFailed(f"the fold raised {describe(error)}."))
 
     def _fold(self) -> Outcome:
-        lease, provider, model = self.lease, self.runtime.provider, self.model
+        lease, metered, model = self.lease, self.metered, self.model
         policy = stored_policy(lease.definition)
-        if provider is None:
+        if model is None and self.refusal is None:
             policy = policy.with_local_summarizer()
         if lease.strikes >= self.settings.max_attempts and not lease.parked:
             raise StepFailed("its lease lapsed again and again: workers die or freeze while they fold it.")
@@ -112,10 +126,12 @@ class _Fold:
         # Indexed first, so that recall and search keep up even while the model is down.
         self.database.run(index.index_turns(lease.conversation_id, lease.token, goal.cut, backlog.turns))
         self._encode()
+        if self.refusal and policy.calls_a_model:
+            raise self.refusal
 
         def resources() -> StepResources:
             most = policy.max_calls_per_fold - self.spent.calls
-            quota = provider.quota(lease, most) if provider else most
+            quota = metered.quota(most) if metered else most
             return StepResources(
                 model, quota, step_seconds=self.settings.step_seconds, call_seconds=self.settings.call_seconds
             )
@@ -134,9 +150,8 @@ class _Fold:
                 event("encoding_failed", logging.WARNING, conversation=id, error=str(error))
 
     def _finish(self, folded: Folded | None, skipped_through: int = 0) -> Outcome:
-        provider = self.runtime.provider
         record: dict[str, Any] = {
-            "model": provider.endpoint.name if provider and self.spent.calls else None,
+            "model": self.model.name if self.model and self.spent.calls else None,
             "seconds": time.monotonic() - self.started,
             "worker": self.runtime.name,
         }
@@ -179,7 +194,10 @@ class _Fold:
         self.runtime.leases.done_computing(self.lease)
         paused = self.lease.provider_pauses > 0 or self.lease.provider_paused > 0
         delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.provider_paused)
-        retry = Retry(delay) if paused else Retry(delay, "quota", f"{error} See TURNFOLD_CALLS_PER_MINUTE.")
+        retry = Retry(delay)
+        if self.metered and not paused:
+            limit = self.metered.wait_for_quota(delay + _SWEEPS_TO_RETURN * self.settings.sweep_seconds)
+            retry = Retry(delay, "quota", f"{error} See {limit}.")
         retry = retry._replace(strikes=self.attempts.refused, parked=self.lease.parked)
         self.database.run(folds.hand_back(self.lease, retry, self.spent))
         return Outcome("waiting", "for the provider" if paused else "for quota")
@@ -194,7 +212,7 @@ class _Fold:
         if not self.database.run(folds.hand_back(self.lease, retry, self.spent)):
             return Outcome("discarded")
         metrics.record_failure(str(retry.kind))
-        # What the whole pool suffers from is logged once, by whoever finds it.
+        # What all users of an endpoint suffer from is logged once, by whoever finds it.
         shared = isinstance(error, ModelError) and error.kind in ("setup", "rate_limited")
         return Outcome(
             "parked" if retry.parked else "failed", f"({retry.kind}){'' if shared else f': {error}'}"

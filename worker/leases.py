@@ -8,9 +8,10 @@ from uuid import UUID
 from turnfold.errors import StorageUnavailable
 from turnfold.policy import guard
 from turnfold.settings import Settings
-from turnfold.storage import folds, stalls
+from turnfold.storage import folds, lanes, stalls
 from turnfold.storage.database import Database
 from turnfold.storage.folds import Lease, Retry, Spent
+from turnfold.storage.lanes import Claim, Quotas
 from turnfold.worker import logs, metrics
 from turnfold.worker.floor import Floor, Place
 from turnfold.worker.progress import Progress
@@ -52,14 +53,22 @@ class Leases:
         self._progress, self._floor, self._encoder = progress, Floor(), encoder
         self._held: dict[UUID, Lease] = {}
         self._places: dict[UUID, Place] = {}
+        self._last_tenant = ""
 
     def __len__(self) -> int:
         return len(self._held)
 
     @contextlib.contextmanager
-    def hold(self, conversation_id: str) -> Iterator[Lease | None]:
-        """A lease that its fold did not end is no longer renewed, and lapses."""
-        lease = self._database.run(folds.claim(conversation_id, self._worker, self._seconds, self._encoder))
+    def hold(self, named: str, quotas: Quotas) -> Iterator[Claim | None]:
+        """A lease on that conversation, or on one of a tenant that is ahead of its tenant.
+
+        One that its fold did not end is no longer renewed, and lapses.
+        """
+        lease = self._database.run(
+            lanes.claim_next(named, self._last_tenant, quotas, self._worker, self._seconds, self._encoder)
+        )
+        if lease is not None:
+            self._last_tenant = lease.tenant
         if lease is not None and lease.stalls >= _MOST_STALLS:
             self._park(lease)
             lease = None

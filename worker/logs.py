@@ -7,6 +7,7 @@ from typing import Any
 
 from turnfold.errors import InvalidSettings
 from turnfold.policy.guard import describe, frames_of
+from turnfold.tenants import split_key
 
 log = logging.getLogger("turnfold")
 
@@ -15,6 +16,8 @@ _QUIET = ("openai", "httpx", "httpx2", "httpcore", "httpcore2", "celery", "kombu
 
 
 def event(name: str, level: int = logging.INFO, **fields: Any) -> None:
+    if isinstance(key := fields.get("conversation"), str):
+        fields["tenant"], fields["conversation"] = split_key(key)
     log.log(level, name, extra={"fields": fields})
 
 

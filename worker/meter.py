@@ -27,13 +27,13 @@ class Meter:
             self._unwritten.append(call._replace(prompt_tokens=prompt, completion_tokens=completion))
             self.flush()
 
-    def flush(self, database: Database | None = None) -> None:
+    def flush(self) -> None:
         """What Postgres does not take now is kept for the next time."""
         with contextlib.suppress(IndexError):
             while True:
                 entry = self._unwritten.popleft()
                 try:
-                    (database or self._database).run(usage.add(entry))
+                    self._database.run(usage.add(entry))
                 except StorageUnavailable:
                     self._unwritten.append(entry)
                     return

@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from turnfold.errors import InvalidSettings, StorageUnavailable
+from turnfold.policy.endpoints import DEFAULT_ENDPOINT
 from turnfold.storage import coordination
 from turnfold.storage.database import Database
 
@@ -20,8 +21,8 @@ registry = prometheus.CollectorRegistry()
 prometheus.ProcessCollector(registry=registry)
 
 
-def _counter(name: str, about: str, label: str) -> prometheus.Counter:
-    return prometheus.Counter(f"turnfold_{name}", about, [label], registry=registry)
+def _counter(name: str, about: str, *labels: str) -> prometheus.Counter:
+    return prometheus.Counter(f"turnfold_{name}", about, labels, registry=registry)
 
 
 def _histogram(name: str, about: str) -> prometheus.Histogram:
@@ -32,6 +33,8 @@ _folds = _counter("folds", "Tasks, by how they ended.", "outcome")
 _failures = _counter("fold_failures", "Failed folds, by cause.", "kind")
 _calls = _counter("model_calls", "Model calls, by result.", "result")
 _tokens = _counter("model_tokens", "Tokens that the provider billed.", "kind")
+_endpoint_calls = _counter("endpoint_calls", "Model calls, by endpoint and result.", "endpoint", "result")
+_endpoint_tokens = _counter("endpoint_tokens", "Billed tokens, by endpoint.", "endpoint", "kind")
 _fold_seconds = _histogram("fold", "From claim to stored summary.")
 _wait_seconds = _histogram("fold_wait", "From due to claim, of the folds that were stored.")
 _call_seconds = _histogram("model_call", "The duration of a model call.")
@@ -53,10 +56,12 @@ def record_failure(kind: str) -> None:
     _failures.labels(kind).inc()
 
 
-def record_call(result: str, usage: tuple[int, int], seconds: float) -> None:
+def record_call(endpoint: str, result: str, usage: tuple[int, int], seconds: float) -> None:
     _calls.labels(result).inc()
-    _tokens.labels("prompt").inc(usage[0])
-    _tokens.labels("completion").inc(usage[1])
+    _endpoint_calls.labels(endpoint, result).inc()
+    for kind, tokens in zip(("prompt", "completion"), usage, strict=True):
+        _tokens.labels(kind).inc(tokens)
+        _endpoint_tokens.labels(endpoint, kind).inc(tokens)
     _call_seconds.observe(seconds)
 
 
@@ -76,9 +81,19 @@ class _PoolGauges(Collector):
             ("conversations_parked", "Conversations that keep failing.", load.parked),
             ("folds_running", "Leases held in the whole pool.", load.running),
             ("oldest_wait_seconds", "How long the oldest due fold has waited.", load.oldest_wait_seconds),
-            ("provider_failing", "1 while the pool backs off from the provider.", load.provider_failing),
+            (
+                "provider_failing",
+                "1 while the pool backs off from the default endpoint.",
+                load.provider_failing,
+            ),
         ):
             yield GaugeMetricFamily(f"turnfold_{name}", about, value=value)
+        about = "1 while the pool backs off from this endpoint."
+        failing = GaugeMetricFamily("turnfold_endpoint_failing", about, labels=["endpoint"])
+        failing.add_metric([DEFAULT_ENDPOINT], load.provider_failing)
+        for endpoint in load.endpoints:
+            failing.add_metric([endpoint["name"]], endpoint["failing"])
+        yield failing
 
 
 def serve(host: str, port: int, database: Database, trouble: Callable[[], str | None]) -> None:

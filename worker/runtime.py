@@ -12,17 +12,16 @@ from turnfold.errors import EncoderUnavailable, InvalidSettings, StorageUnavaila
 from turnfold.plugins import load_plugins
 from turnfold.policy.guard import describe
 from turnfold.recall.analyzer import with_encoder
-from turnfold.settings import LOCAL_MODEL, Settings
-from turnfold.storage import coordination, stalls
+from turnfold.settings import Settings
+from turnfold.storage import coordination, endpoints, stalls
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.storage.redis_errors import too_old_for_workers
-from turnfold.summarizers.configured import configured_endpoint
 from turnfold.text.tokens import count_text
 from turnfold.worker.leases import Leases
 from turnfold.worker.logs import bug, event
 from turnfold.worker.progress import Progress
-from turnfold.worker.quota import Provider
+from turnfold.worker.providers import Providers
 from turnfold.worker.sweeper import Sweeper
 
 _LEAST_STALL_SECONDS = 20  # by default, however short the lease
@@ -33,8 +32,9 @@ class Runtime:
         self.settings, self.name = settings, name
         if outdated := too_old_for_workers():
             raise InvalidSettings(outdated)
-        endpoint = configured_endpoint(settings)
-        self.model_name = endpoint.name if endpoint else LOCAL_MODEL
+        self.database, self._upkeep = Database(settings), Database(settings, size=1)
+        self.providers = Providers(settings, self.database)
+        self.model_name = self.providers.model_name()
         load_plugins(settings.plugins)
         self.encoder, self._encoder_error = None, None
         try:
@@ -42,10 +42,9 @@ class Runtime:
         except EncoderUnavailable as error:  # folds matter more than vectors
             self._encoder_error = f"{error} Then restart this worker."
         self._encoder_name = self.encoder.name if self.encoder else None
-        self.database, self._upkeep = Database(settings), Database(settings, size=1)
         self.broker = Broker(settings)
-        self.sweeper = Sweeper(self.database, self.broker, settings, with_encoder(self._encoder_name))
-        self.provider = Provider(endpoint, self.database, settings) if endpoint else None
+        analyzer = with_encoder(self._encoder_name)
+        self.sweeper = Sweeper(self.database, self.broker, settings, analyzer, self.providers.quotas)
         stall_seconds = settings.stall_seconds or max(2 * settings.lease_seconds, _LEAST_STALL_SECONDS)
         self._progress = Progress(stall_seconds, self._end_stalled)
         self.leases = Leases(self.database, self._upkeep, name, settings, self._progress, self._encoder_name)
@@ -57,13 +56,14 @@ class Runtime:
 
     def check(self) -> None:
         """Raises if the database is not migrated, so that the mistake shows at start-up."""
-        self.database.run(coordination.join())
+        self.database.run(coordination.join(list(self.providers.named())))
 
     def start(self) -> None:
         if self._encoder_error:
             event("encoder_unavailable", logging.ERROR, error=self._encoder_error)
         self._progress.start(self._stopped)
         self._repeat("leases", self._keep_alive, self._stopped)
+        self._repeat("accounts", self._keep_accounts, self._stopped)
         self._repeat("sweep", self.sweeper.sweep, self.stopping)
 
     def trouble(self) -> str | None:
@@ -81,6 +81,7 @@ class Runtime:
         self.leases.hand_back_all()
         with contextlib.suppress(StorageUnavailable):
             self._upkeep.run(coordination.leave(self.name))
+            self.providers.meter.flush()
 
     def _end_stalled(self, conversation_id: str, frames: list[str]) -> None:
         try:
@@ -95,9 +96,16 @@ class Runtime:
         settings = self.settings
         self.leases.renew()
         about = (self.name, self.model_name, settings.concurrency, settings.calls_per_minute)
-        learned = self.provider.endpoint.learned() if self.provider else []
-        self._upkeep.run(coordination.heartbeat(*about, settings.lease_seconds, learned, self._encoder_name))
+        learned, named = self.providers.learned(), self.providers.named()
+        self._upkeep.run(
+            coordination.heartbeat(*about, settings.lease_seconds, learned, self._encoder_name, named)
+        )
         return settings.lease_seconds / 4
+
+    def _keep_accounts(self) -> float:
+        self.providers.meter.flush()
+        self.database.run(endpoints.forget_old_calls())
+        return self.settings.lease_seconds / 4
 
     def _repeat(self, name: str, once: Callable[[], float], until: threading.Event) -> None:
         def run() -> None:

@@ -5,39 +5,31 @@ import os
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import fields, replace
+from dataclasses import fields
 from difflib import get_close_matches
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from dotenv import dotenv_values
 
+from turnfold.cli.doctor_finding import Finding
+from turnfold.cli.doctor_models import check_endpoint_names, check_models
 from turnfold.cli.operating import counted, duration
 from turnfold.encoders.configured import load
-from turnfold.errors import InvalidPolicy, InvalidSettings, ModelError, TurnfoldError
+from turnfold.errors import InvalidPolicy, InvalidSettings, TurnfoldError
 from turnfold.plugins import load_plugins
 from turnfold.recall.analyzer import analyzer, split
 from turnfold.settings import Settings, variable
-from turnfold.storage import policies, status
+from turnfold.storage import endpoints, policies, status
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.storage.redis_errors import NO_MONITORING, too_old_for_workers
 from turnfold.storage.status import Record
-from turnfold.summarizers.configured import configured_endpoint
+from turnfold.summarizers.declared import PREFIX
 from turnfold.text.decoding import decode_text
 
 PROBE_SECONDS = 3.0
 _PROBE = "turnfold-doctor"  # a task for a conversation that is not due does nothing
-_CALL_SECONDS = 30
-_CALL_TRIES = 6  # an endpoint may refuse one parameter after another
 _LONG_WAIT = 300
-
-
-class Finding(NamedTuple):
-    check: str
-    result: Literal["ok", "warn", "fail", "skip"]
-    detail: str
 
 
 def examine(database_url: str | None, redis_url: str | None, *, call_model: bool) -> Iterator[Finding]:
@@ -55,7 +47,7 @@ def examine(database_url: str | None, redis_url: str | None, *, call_model: bool
     else:
         yield _workers(activity, settings if redis.result != "fail" else None)
         yield _folds(activity)
-    yield _model(settings, activity["workers"] if activity else [], call_model)
+    yield from check_models(settings, activity, call_model)
     if finding := _encoder(settings, activity["workers"] if activity else []):
         yield finding
 
@@ -69,6 +61,7 @@ def _settings() -> Finding:
         f"{name} is not a setting; did you mean {near[0]}?"
         for name in sorted(names.difference(known))
         if name.upper().startswith(("TURNFOLD", "OPENAI_"))
+        and not name.startswith(PREFIX)
         and (near := get_close_matches(name.upper(), known, n=1, cutoff=0.85))
     ]
     if slips:
@@ -96,6 +89,7 @@ def _storage(settings: Settings) -> Generator[Finding, None, Record | None]:
             activity = database.run(status.activity())
             check = "policies"
             yield _policies(database)
+            yield from check_endpoint_names(database.run(endpoints.asked_for()), activity)
             return activity
     except TurnfoldError as error:
         yield Finding(check, "fail", str(error))
@@ -185,6 +179,9 @@ def _folds(activity: Record) -> Finding:
     backlog, provider = activity["backlog"], activity["provider"]
     if provider["failing"]:
         return Finding("folds", "fail", f"the workers' model calls fail: {provider['error']}")
+    for each in activity["endpoints"]:
+        if each["failing"]:
+            return Finding("folds", "fail", f"the workers' calls to {each['name']} fail: {each['error']}")
     if backlog["parked"]:
         parked = counted(backlog["parked"], "conversation")
         return Finding(
@@ -215,37 +212,3 @@ def _encoder(settings: Settings, workers: list[Record]) -> Finding | None:
         advice = "Give them the same TURNFOLD_ENCODER, and look for encoder_unavailable in their logs."
         return Finding("encoder", "warn", f"this is {own}, but some workers use {min(others)}. {advice}")
     return Finding("encoder", "ok", own)
-
-
-def _model(settings: Settings, workers: list[Record], call: bool) -> Finding:
-    try:
-        endpoint = configured_endpoint(
-            replace(settings, call_seconds=min(settings.call_seconds, _CALL_SECONDS))
-        )
-    except InvalidSettings as error:
-        # A web backend needs neither a key nor the SDK.
-        absent = not (settings.openai_api_key or settings.openai_base_url) or find_spec("openai") is None
-        if workers and absent:
-            models = ", ".join(sorted({worker["model"] for worker in workers}))
-            return Finding("model", "skip", f"none is set up here; the workers use {models}")
-        return Finding("model", "fail", str(error))
-    if endpoint is None:
-        return Finding("model", "ok", "the local summarizer, which calls no model")
-    with closing(endpoint):
-        if not call:
-            return Finding("model", "skip", f"{endpoint.name} was not called")
-        for _ in range(_CALL_TRIES):
-            started = time.monotonic()
-            try:
-                endpoint.complete([{"role": "user", "content": "Reply with the word OK."}], max_tokens=64)
-                return Finding(
-                    "model", "ok", f"{endpoint.name} answered in {duration(time.monotonic() - started)}"
-                )
-            except ModelError as error:
-                failure = error
-                if error.kind not in ("adapted", "cut_off"):
-                    break
-        # A model that runs into the cap has at least answered.
-        return Finding(
-            "model", "warn" if failure.kind in ("cut_off", "rate_limited") else "fail", str(failure)
-        )

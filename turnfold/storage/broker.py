@@ -10,6 +10,7 @@ from typing import Any
 from turnfold.settings import Settings
 from turnfold.storage.redis_errors import NO_MONITORING, NO_PERMISSION, cause_of
 from turnfold.storage.redis_url import RedisAddress, read_redis_url
+from turnfold.tenants import DEFAULT_NAME, split_key
 
 TASK_NAME = "turnfold.fold"
 _SECONDS = 1
@@ -77,13 +78,15 @@ class Broker:
     def _message(self, conversation_id: str) -> str:
         task_id = str(uuid.uuid4())
         body = json.dumps([[conversation_id], {}, {}]).encode()
+        tenant, name = split_key(conversation_id)
+        shown = {} if tenant == DEFAULT_NAME else {"tenant": tenant}  # in Flower
         headers = {"lang": "py", "task": TASK_NAME, "id": task_id, "root_id": task_id, "ignore_result": True}
         return json.dumps(
             {
                 "body": base64.b64encode(body).decode(),
                 "content-encoding": "utf-8",
                 "content-type": "application/json",
-                "headers": {**headers, "argsrepr": repr((conversation_id,)), "kwargsrepr": "{}"},
+                "headers": {**headers, "argsrepr": repr((name,)), "kwargsrepr": repr(shown)},
                 "properties": {
                     "correlation_id": task_id,
                     "delivery_tag": task_id,

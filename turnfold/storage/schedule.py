@@ -11,10 +11,16 @@ UPDATE turnfold.conversations SET
     retry_at = NULL, strikes = CASE WHEN parked THEN 0 ELSE strikes END, parked = false
 WHERE id = (SELECT turnfold.lock_briefly(%s, for_edit => false)) RETURNING id
 """
+# A policy may name any endpoint, so a tenant is told only how its own is.
 _STATE = """
-SELECT c.due_at IS NOT NULL, c.parked, coalesce(c.error, p.error),
+SELECT c.due_at IS NOT NULL, c.parked,
+    coalesce(c.error, p.error, CASE WHEN l.slots = 0 THEN 'the operator has given this tenant 0 slots.' END),
     EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
-FROM turnfold.conversations c, turnfold.pool p WHERE c.id = %s
+FROM turnfold.conversations c
+LEFT JOIN turnfold.tenant_limits l ON l.tenant = turnfold.tenant_of(c.id)
+LEFT JOIN turnfold.endpoints p
+    ON p.name = turnfold.endpoint_of(c.id, c.policy) AND p.name = coalesce(l.endpoint, 'default')
+WHERE c.id = %s
 """
 _COMMITTED = """
 SELECT pg_xact_status(w.transaction::xid8),

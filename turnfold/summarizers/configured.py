@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from turnfold.summarizers.endpoint import Endpoint
 
 
-def configured_endpoint(settings: Settings, client: Any = None) -> "Endpoint | None":
+def configured_endpoint(
+    settings: Settings, client: Any = None, *, isolated: bool = False
+) -> "Endpoint | None":
     """None stands for the local summarizer. Only this imports openai, and only when it is needed."""
     name = settings.model_name if client is None else settings.model or DEFAULT_MODEL
     if name == LOCAL_MODEL:
@@ -30,4 +32,5 @@ def configured_endpoint(settings: Settings, client: Any = None) -> "Endpoint | N
         thinking_room=settings.reasoning_tokens,
         omit=settings.model_omit,
         client=client,
+        isolated=isolated,
     )

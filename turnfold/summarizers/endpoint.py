@@ -50,6 +50,7 @@ class Endpoint:
         thinking_room: int | None = None,
         omit: str = "",
         client: openai.OpenAI | None = None,
+        isolated: bool = False,
     ) -> None:
         if not isinstance(model, str) or not model.strip():
             raise InvalidSettings("The model has no name. Set TURNFOLD_MODEL.")
@@ -65,7 +66,7 @@ class Endpoint:
         if client is not None and not isinstance(client, openai.OpenAI):
             raise InvalidSettings(f"client must be an openai.OpenAI, not {type(client).__name__}.")
         self._owns_client = client is None
-        self._client = client or connect(base_url, api_key)
+        self._client = client or connect(base_url, api_key, isolated=isolated)
         self._host = self._client.base_url.host
         self._deadline = deadline
         dialect = Dialect.guess(model, self._host, effort, omit)
