@@ -12,7 +12,7 @@ from langchain_postgres import PostgresChatMessageHistory
 
 from benchmarks.harness import Model, Servers, chat, medians, message, ratio, sql
 from turnfold import Turnfold
-from turnfold.storage import coordination
+from turnfold.storage import lanes
 from turnfold.storage.database import Database
 
 LENGTHS = (2_000, 20_000, 1_000_000)
@@ -124,7 +124,10 @@ def _sweep(servers: Servers) -> dict[str, Any]:
         _settle(url)
         databases[str(idle)] = Database(Turnfold(url).settings)
     ms = medians(
-        {idle: lambda n, db=db: db.run(coordination.sweep(32, 16, [], 4)) for idle, db in databases.items()},
+        {
+            idle: lambda n, db=db: db.run(lanes.survey(("", ""), 500, 48, {}))
+            for idle, db in databases.items()
+        },
         500,
     )
     for database in databases.values():

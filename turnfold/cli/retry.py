@@ -11,7 +11,7 @@ from turnfold.cli.operating import (
     unknown_conversation,
 )
 from turnfold.cli.terminal import database_url_option, tenant_option
-from turnfold.storage import requeue, status
+from turnfold.storage import endpoints, requeue, status
 from turnfold.tenants import Tenant, split_key
 
 
@@ -23,7 +23,7 @@ from turnfold.tenants import Tenant, split_key
 def command(ids: tuple[str, ...], everything: bool, tenant: Tenant | None, database_url: str | None) -> None:
     """Retry conversations that are parked or backing off, at the next sweep.
 
-    This also ends the pool's pause after a wrong key, an unknown model or an empty account.
+    This also ends an endpoint's pause after a wrong key, an unknown model or an empty account.
     Without --tenant, an id is the default tenant's, and --all spans all tenants.
     """
     require_ids_or_all(ids, everything)
@@ -31,7 +31,7 @@ def command(ids: tuple[str, ...], everything: bool, tenant: Tenant | None, datab
         named = keys_of(ids, tenant)
         if missing := database.run(requeue.missing(named)):
             raise unknown_conversation(missing[0], " Nothing was changed.")
-        database.run(requeue.end_setup_pause())
+        database.run(endpoints.end_setup_pauses())
         retried = database.run(requeue.retry(named or database.run(requeue.failing(tenant))))
         for id in named:
             if id not in retried:

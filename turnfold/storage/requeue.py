@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from sqlalchemy import CTE, any_, func, select
 
-from turnfold.models import conversations, facts, pool, turns
+from turnfold.models import conversations, facts, turns
 from turnfold.storage.batches import BATCH_CONVERSATIONS, of_tenant
 from turnfold.storage.invariants import CONVERSATION_TABLES
 from turnfold.storage.queries import ID, IDS, AnySelect, Expression, one, rows, scalars, total
@@ -90,12 +90,6 @@ def _change(ids: Sequence[str], change: Callable[[CTE], Expression]) -> Program[
                 done += yield from rows(waiting, ids=[id])
         changed.update(row.id for row in done if row.changed)
     return changed
-
-
-def end_setup_pause() -> Program[bool]:
-    """Returns whether there was one. A pause that the provider itself asked for stands."""
-    ended = pool.update().where(pool.c.error_kind == "setup").values(paused_until=None, probe_until=None)
-    return bool((yield from rows(ended.returning(pool.c.id))))
 
 
 def folded_so_far(ids: list[str]) -> Program[tuple[int, int, int]]:
