@@ -208,9 +208,11 @@ def test_a_user_with_nothing_and_an_export_of_the_first_release_both_import(turn
 
 def test_an_export_reads_the_same_after_jsonb_has_reordered_its_keys(tf, sql, read_turns):
     tf.append("c", user("Hi"), user="ada", metadata={"a": 1}, key="k")
-    [(text,)] = sql("SELECT %s::jsonb::text", [json.dumps(tf.export_user("ada"))])
-    [turn] = read_turns(text)["c"]
-    assert (turn.id, turn.metadata, turn.key) == (tf.history("c")[0].id, {"a": 1}, "k")
+    export = tf.export_user("ada")
+    for record in (export, *export["conversations"]):
+        [(text,)] = sql("SELECT %s::jsonb::text", [json.dumps(record)])
+        [turn] = read_turns(text)["c"]
+        assert (turn.id, turn.metadata, turn.key) == (tf.history("c")[0].id, {"a": 1}, "k")
 
 
 def test_titles_come_from_other_products_and_never_replace_a_stored_one(turnfold, tf, save):

@@ -265,8 +265,6 @@ class DocumentReader:
             tenant, details = _tenant(rest), {name: rest[name] for name in _DETAILS if name in rest}
             if rest.get("summaries") or rest.get("facts"):
                 spool.notes["Conversations whose summaries and facts will be made again"] += 1
-            if holder.filled and not holder.exact:
-                spool.notes['Conversations with "turnfold" after "turns" lost their turn ids and marks'] += 1
         spool.name(
             number,
             id,
@@ -303,6 +301,10 @@ class DocumentReader:
         spool.name(number, id, line, time=conversation.get(product.time_key), details=_label(title))
 
     def _exported(self, record: dict[str, Any], line: int, *, is_of_user: bool) -> None:
+        if not isinstance(record["turnfold"], int | float):
+            raise Unreadable(
+                f'"turnfold" is {shown(record["turnfold"])}; expected the number {EXPORT_VERSION}.'
+            )
         if record["turnfold"] != EXPORT_VERSION:
             raise Unreadable(
                 f"this export has format {shown(record['turnfold'])}, and this release reads format "

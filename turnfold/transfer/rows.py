@@ -13,6 +13,7 @@ from turnfold.transfer.native import MESSAGE_KEYS, from_columns, is_item, is_nat
 from turnfold.transfer.records import MAX_NOTES, Entry, Unreadable, as_uuid, shown
 
 _CHILDREN = ("children", "childrenIds", "children_ids", "replies")
+_TURN_KEYS = frozenset({"at", "message", "id", "metadata", "pinned", "redacted", "key"})
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "", "none"), False)
 
@@ -46,7 +47,7 @@ def read_row(
     ):
         is_ready = exact or is_native(inner)
         messages = [inner] if is_ready else [entry.message for entry in read_row(inner, words, notes)]
-        if exact:
+        if exact or (len(messages) == 1 and _is_exported_turn(row)):
             marks |= {"key": row.get("key"), "redacted": _truth(row.get("redacted"))}
             marks |= {"id": as_uuid(row.get("id")), "metadata": row.get("metadata")}
             if row.get("id") is not None and marks["id"] is None:
@@ -85,6 +86,11 @@ def read_row(
     time, row_id = _time(values), None if exact else _row_id(values.get("id"))
     links = {} if exact else _links(row, fields, words)
     return [Entry(message, time, place, row_id, marks or None, **links) for message in messages]
+
+
+def _is_exported_turn(row: dict[str, Any]) -> bool:
+    """A tool that reorders keys may put an export's turns before the key that shows it to be one."""
+    return {"at", "message"} <= row.keys() <= _TURN_KEYS and as_uuid(row.get("id")) is not None
 
 
 def _note_left_out(row: dict[str, Any], read: set[str], notes: Counter[str]) -> None:
