@@ -1,4 +1,7 @@
-"""`context` and `append` against bare psycopg, and against the Agents SDK's SQLAlchemySession."""
+"""`context` and `append` against bare psycopg, and against the Agents SDK's SQLAlchemySession.
+
+Each also goes through a tenant.
+"""
 
 import asyncio
 import json
@@ -20,6 +23,7 @@ COUNT = 1000
 READ = "SELECT message FROM turnfold.turns WHERE conversation_id = %s AND seq > %s ORDER BY seq"
 INSERT = "INSERT INTO bare VALUES (%s, %s, now(), %s)"
 TURN = message(1)
+TENANT = "acme"
 
 
 def run(servers: Servers) -> dict[str, Any]:
@@ -27,9 +31,11 @@ def run(servers: Servers) -> dict[str, Any]:
     sql(url, "CREATE TABLE bare (id text, seq int, at timestamptz, message json, PRIMARY KEY (id, seq))")
     with Turnfold(url, redis_url) as tf:
         with Model(0) as model, servers.worker(url, model, 1):
-            tf.append("c", chat(21))
-            tf.wait("c")
-        tf.append("c", chat(10, start=22))  # a summary and 20 turns: the most that a healthy read loads
+            for each in (tf, tf.tenant(TENANT)):
+                each.append("c", chat(21))
+                each.wait("c")
+        for each in (tf, tf.tenant(TENANT)):
+            each.append("c", chat(10, start=22))  # a summary and 20 turns: the most that a healthy read loads
         twenty = chat(20)
         for n in range(COUNT):
             for client in ("sync", "async"):
@@ -42,6 +48,8 @@ def run(servers: Servers) -> dict[str, Any]:
             {
                 "bare_insert": lambda n: bare.execute(INSERT, (f"u{n // 20}", n, json.dumps(TURN))),
                 "append": lambda n: tf.append(f"u{n // 20}", TURN),
+                "tenant_append": lambda n: tf.tenant(TENANT).append(f"u{n // 20}", TURN),
+                "user_append": lambda n: tf.tenant(TENANT).append(f"v{n // 20}", TURN, user="ada"),
             },
             COUNT,
         )
@@ -51,9 +59,15 @@ def run(servers: Servers) -> dict[str, Any]:
             ("context", "bare_read"),
             ("append", "bare_insert"),
             ("append_crossing", "bare_insert"),
+            ("tenant_context", "bare_read"),
+            ("tenant_append", "bare_insert"),
+            ("user_append", "bare_insert"),
         ):
             if name in ms:
                 ratios[f"{client}_{name}_over_bare"] = ratio(ms[name], ms[base])
+        for name in ("context", "append"):
+            if name in ms:
+                ratios[f"{client}_tenant_{name}_over_default"] = ratio(ms[f"tenant_{name}"], ms[name])
     ms = results["async"]
     for name in ("context", "append"):
         peer = min(value for key, value in ms.items() if key.startswith(f"session_{name}"))
@@ -71,6 +85,8 @@ def _sync(tf: Turnfold, url: str) -> dict[str, float]:
             "bare_insert": lambda n: bare.execute(INSERT, (f"s{n // 20}", n, json.dumps(TURN))),
             "append": lambda n: tf.append(f"s{n // 20}", TURN),
             "append_crossing": lambda n: tf.append(f"sync-full-{n}", TURN),
+            "tenant_context": lambda n: tf.tenant(TENANT).context("c"),
+            "tenant_append": lambda n: tf.tenant(TENANT).append(f"s{n // 20}", TURN),
         }
         return medians(calls, COUNT)
 
@@ -90,6 +106,8 @@ async def _async(url: str, redis_url: str) -> dict[str, float]:
             "bare_insert": lambda n: bare.execute(INSERT, (f"a{n // 20}", n, json.dumps(TURN))),
             "append": lambda n: tf.append(f"a{n // 20}", TURN),
             "append_crossing": lambda n: tf.append(f"async-full-{n}", TURN),
+            "tenant_context": lambda n: tf.tenant(TENANT).context("c"),
+            "tenant_append": lambda n: tf.tenant(TENANT).append(f"a{n // 20}", TURN),
         }
         # The peer gets both drivers, and is judged by its faster one.
         engines = {
@@ -131,9 +149,16 @@ def _round_trips(url: str, redis_url: str) -> dict[str, int]:
         with Turnfold(make_conninfo(url, port=listener.getsockname()[1]), redis_url) as tf:
             tf.append("wire", chat(19))
             tf.context("c")  # a connection's first use of a statement also prepares it
+            calls: dict[str, Callable[[], object]] = {
+                "append": lambda: tf.append("wire", TURN),
+                "append_crossing": lambda: tf.append("wire", TURN),
+                "context": lambda: tf.context("c"),
+                "tenant_append": lambda: tf.tenant(TENANT).append("wire", TURN),
+                "tenant_context": lambda: tf.tenant(TENANT).context("c"),
+            }
             counts = {}
-            for name in ("append", "append_crossing", "context"):
+            for name, call in calls.items():
                 before = trips
-                _ = tf.context("c") if name == "context" else tf.append("wire", TURN)
+                call()
                 counts[name] = trips - before
     return counts

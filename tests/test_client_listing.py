@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.chats import assistant, chat, user
+from tests.test_docs import blocks
 from turnfold import (
     AsyncTurnfold,
     InvalidMessage,
@@ -275,3 +276,9 @@ def test_the_async_client_and_a_callers_transaction_do_the_same(tf, database_url
         [seen] = acme.conversations(before=acme.conversation("b").cursor, connection=own)
         assert (seen.title, seen.metadata) == ("Second", {"a": 1, "c": 3})
     assert (acme.conversation("a"), acme.history("a")[0].metadata) == (stored, {"b": 2})
+
+
+def test_the_examples_in_the_docs_run(tf, monkeypatch, capsys):
+    monkeypatch.setattr("turnfold.Turnfold", lambda: tf)
+    exec("\n".join(blocks("docs/conversations.md")), {})
+    assert capsys.readouterr().out == "chat-42 Late order 2\n['chat-42']\n"

@@ -112,7 +112,7 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
     eventually(lambda: old("len(acknowledged)") > 30)
     migrate(database_url)
     passed = old("len(acknowledged)")
-    eventually(lambda: old("len(acknowledged)") > passed + 30)
+    eventually(lambda: old("errors[:1] or len(acknowledged) > args[0] + 30", passed))
     acknowledged, errors = old("stop.set(), thread.join(), tf.wait('busy'), acknowledged, errors")[3:]
     assert (errors, acknowledged) == ([], [turn.seq for turn in tf.history("busy")])
 
@@ -201,3 +201,34 @@ def test_turns_that_it_folded_unread_are_found_and_repaired(
     assert "QX7-4418" in tf.context("ui").messages[0]["parts"][0]["text"]
     assert tf.context("state").messages[0] == written["state"][0]
     assert faults(tf) == []
+
+
+def test_its_conversations_are_the_default_tenants_whatever_their_ids(old, old_worker, tf, db, database_url):
+    marked = "\x1facme\x1fc"
+    ids = [marked, f"\x1f\x1f{marked}", "\x1f", "plain"]
+    for id in ids:
+        old("tf.append(*args), tf.wait(args[0])", id, [user(f"My locker is QX{len(id)}-4418."), *chat(23)])
+    before = {
+        id: (old("read(args[0])", id), old("tf.history(args[0])[0].created_at.timestamp()", id)) for id in ids
+    }
+    migrate(database_url)
+
+    assert [each.id for each in tf.conversations()] == ids[::-1]
+    for id, (read, began) in before.items():
+        assert tf.context(id).messages == db.context(id)["messages"] == read[0]
+        assert [turn.seq for turn in tf.search(id, f"QX{len(id)}-4418")] == [1]
+        assert tf.conversation(id).created_at.timestamp() == began
+    assert (tf.tenant("acme").conversations(), faults(tf)) == ([], [])
+
+    last = tf.history(marked)[-1]
+    assert old("tf.append(*args), read(args[0])[0][-1]", marked, user("Again.")) == [25, user("Again.")]
+    assert (tf.conversations(limit=1)[0].id, tf.tenant("acme").conversations()) == (marked, [])
+    assert tf.history(marked)[-2].id == last.id
+    tf.rewind(marked, 23)
+    tf.append(marked, last.message, at=last.created_at)
+    assert tf.history(marked)[-1].id != last.id
+
+    downgrade(database_url, "0002")
+    assert [old("read(args[0])", id) for id in ids] == [read for read, _ in before.values()]
+    migrate(database_url)
+    assert [each.id for each in tf.conversations()] == [marked, *ids[:0:-1]]
