@@ -117,6 +117,19 @@ def test_a_fork_keeps_what_holds_at_its_turn_and_calls_no_model(tf, start_worker
     assert faults(database_url) == []
 
 
+def test_a_fork_keeps_what_was_added_by_its_turn_and_all_that_was_forgotten(tf):
+    tf.append("a", orders(4))
+    tf.remember("a", "Ann likes tea.")
+    tf.append("a", orders(2, 5))
+    tf.remember("a", "Ann has a dog.")
+    tf.forget(next(fact.id for fact in tf.facts("a") if "ZX-7001" in fact.text))
+    for seq, added in [(2, []), (4, ["Ann likes tea."]), (6, ["Ann likes tea.", "Ann has a dog."])]:
+        tf.fork("a", f"at{seq}", seq)
+        known = [fact.text for fact in tf.facts(f"at{seq}")]
+        assert sorted(text for text in known if "Ann" in text) == sorted(added)
+        assert "ZX-7001" not in str(known)
+
+
 def test_a_refused_fork_stores_nothing_and_stays_in_its_tenant(tf, sql):
     acme = tf.tenant("acme")
     tf.append("a", chat(3))
