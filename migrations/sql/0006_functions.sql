@@ -386,6 +386,11 @@ BEGIN
 
     last_seq := at_seq;
     IF at_seq < c.last_seq THEN
+        -- A rewind would keep the facts that were added later. What was forgotten stays forgotten.
+        UPDATE turnfold.conversations SET corrections = (
+            SELECT json_agg(item ORDER BY place) FROM json_array_elements(corrections) WITH ORDINALITY i (item, place)
+            WHERE item ->> 'kind' <> 'added' OR (item ->> 'seq')::integer <= at_seq
+        ) WHERE id = branch AND corrections IS NOT NULL;
         due := (turnfold.rewind(branch, at_seq, NULL)).due;
     ELSE
         due := turnfold.reschedule(c, true);

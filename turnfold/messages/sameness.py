@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnfold.formats import Format, Message, format_of, is_plain, links, role_of
-from turnfold.formats.base import ARGUMENTS, Data, at
+from turnfold.formats.base import ARGUMENTS, Data, Tie, at
 from turnfold.formats.unknown import unknown_text
 from turnfold.text.inline_reasoning import without_reasoning
 
@@ -25,7 +25,7 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=rep
 def digest(message: Message) -> bytes:
     """Equal for two messages that say the same. The message must have passed `check_message`."""
     role = role_of(message)
-    name = message.get("name") if role != "tool" else None
+    name = message.get("name") if role == "user" else None  # frameworks name a reply after it has come
     said = [_trimmed(message["content"], role)] if is_plain(message) else _said(message, role)
     return hashlib.sha256(_canonical([role, name or None, list(filter(None, said))]).encode()).digest()
 
@@ -40,6 +40,8 @@ def _said(message: Message, role: str) -> list[Any]:
     if audio := at(message, "audio", "id"):
         message = {**message, "audio": {"transcript": str(audio)}}  # a spoken reply is sent back as its id
     format = format_of(message)
+    if Tie.HIDES_CALLS in format.ties(message):
+        return [{"stored by the provider": message.get("id")}]
     said: list[Any] = []
     calls: list[Any] = []  # apart, since clients differ in where they put a reply's text among its calls
     for kind, value, id, name in format.parts(message):
