@@ -1,5 +1,6 @@
 """What workers share about each endpoint: its quota and its health."""
 
+from turnfold.policy.endpoints import DEFAULT_ENDPOINT
 from turnfold.storage.statement import Program, Statement
 
 # Calls that were in flight when the pause began say nothing new, so they do not lengthen it.
@@ -78,6 +79,12 @@ FROM turnfold.policies WHERE additions ->> 'endpoint' <> 'default' ORDER BY 1, 2
 def asked_for() -> Program[list[tuple[str, str, str | None]]]:
     """Each endpoint that is named, with the tenant, and the policy unless the tenant as a whole has it."""
     return (yield Statement(_ASKED_FOR))
+
+
+def name_for(conversation_id: str) -> Program[str]:
+    query = "SELECT turnfold.endpoint_of(id, policy) FROM turnfold.conversations WHERE id = %s"
+    rows = yield Statement(query, (conversation_id,))
+    return str(rows[0][0]) if rows else DEFAULT_ENDPOINT
 
 
 def declare(names: list[str]) -> Program[None]:
