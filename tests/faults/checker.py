@@ -5,11 +5,15 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 from typing import NamedTuple
 
-from tests.faults.ledger import DIGEST, MARKER, NO_TURNS, Edited, extend_digest, spelled
+from tests.faults.ledger import DIGEST, MARKER, NO_TURNS, Edited, extend_digest, key_of, spelled
 
 THRESHOLD = 20
 READ_TURNS = 1000  # a context may leave turns out only when more than this are unfolded
 PREFIX = "[Earlier conversation summary]: "
+_CHILD_TABLES = """
+SELECT table_name, column_name FROM information_schema.columns
+WHERE table_schema = 'turnfold' AND column_name = 'conversation_id'
+"""
 
 
 class Summary(NamedTuple):
@@ -27,6 +31,8 @@ class Stored(NamedTuple):
     facts: dict  # by conversation: their texts
     heads: dict  # by conversation: the summary that readers get
     ever_stored: list  # (conversation, text)
+    users: dict  # by conversation
+    tables: dict  # by conversation: those that have a row of it
 
 
 def read_tables(ask):
@@ -36,6 +42,10 @@ def read_tables(ask):
             found[id].append(build(*row))
         return found
 
+    tables = defaultdict(list)
+    for table, column in [("conversations", "id"), *ask(_CHILD_TABLES)]:
+        for (id,) in ask(f"SELECT DISTINCT {column} FROM turnfold.{table}"):
+            tables[id].append(table)
     columns = "number, parent, first_seq, through, text, facts_text || facts::text"
     return Stored(
         by_conversation("seq, message", "turns", "seq", lambda seq, message: (seq, spelled(message))),
@@ -43,6 +53,8 @@ def read_tables(ask):
         by_conversation("text", "facts", "seq", str),
         dict(ask("SELECT id, summary FROM turnfold.conversations")),
         ask("SELECT * FROM public.ever_stored"),
+        dict(ask("SELECT id, user_id FROM turnfold.conversations")),
+        tables,
     )
 
 
@@ -113,9 +125,17 @@ def check(ledger, stored):
             problems.append(f"turns: {id} has a gap")
         problems += [f"turns: {id} {flaw}" for flaw in _turn_flaws(conversation, truth.turns)]
         problems += [f"summary: {id} {flaw}" for flaw in _summary_flaws(id, stored, truth)]
+        if isinstance(conversation, Edited) and conversation.is_erased and id in stored.tables:
+            problems.append(f"erasure: {id} still has rows in {', '.join(stored.tables[id])}")
+        user = conversation.user and key_of(conversation.tenant, conversation.user)
+        if stored.users.get(id, user) != user:
+            problems.append(f"user: {id} belongs to {stored.users[id]!r}, not to {user!r}")
         summaries = stored.summaries.get(id)
         if (unfolded := len(rows) - (summaries[-1].through if summaries else 0)) > THRESHOLD:
             problems.append(f"unfolded: {id} ends with {unfolded} turns that no fold took")
+    problems += [
+        f"stray: no client wrote {id!r}" for id in stored.tables.keys() - ledger.conversations.keys()
+    ]
     for reading in ledger.readings:
         if flaw := _reading_flaw(reading, ledger.conversations[reading.id], truths[reading.id]):
             problems.append(f"context: one of {reading.id} {flaw}")
@@ -126,7 +146,7 @@ def check(ledger, stored):
             problems.append(f"overtaken: {id} stored the reply of a fold that had lost its lease")
         elif times > 1:
             problems.append(f"summary: {id} stored one reply {times} times")
-    return problems
+    return [problem.replace("\x1f", "/") for problem in problems]
 
 
 def _turn_flaws(conversation, turns):

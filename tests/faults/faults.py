@@ -2,7 +2,7 @@
 
 import time
 
-from tests.faults.ledger import Edited
+from tests.faults.ledger import TENANTS, Edited
 from tests.support import eventually
 from turnfold.storage.broker import Broker
 
@@ -74,6 +74,19 @@ class Faults:
 
     def redact_in_flight(self):
         self._edit_in_flight(lambda conversation: self.traffic.redact(conversation, 3))
+
+    def fork_in_flight(self):
+        """The fork needs a fold of its own, and a redaction in it must not touch the source's."""
+        conversation, held, _ = self._fold_in_flight()
+        self.traffic.redact(self.traffic.fork(conversation, DUE), 3)
+        held.gate.release()
+
+    def erase_user_in_flight(self):
+        self._erase_in_flight(self.chance.choice(TENANTS), self.traffic.erase_user)
+
+    def erase_tenant_in_flight(self):
+        tenant = f"leaving-{self.chance.getrandbits(32)}"
+        self._erase_in_flight(tenant, lambda tenant, user: self.traffic.erase_tenant(tenant))
 
     def kill_redis(self):
         self.cluster.redis.kill()
@@ -195,8 +208,9 @@ class Faults:
     def _last(self, shortest, longest):
         time.sleep(self.chance.uniform(shortest, longest))
 
-    def _fold_in_flight(self):
-        conversation = self.traffic.ledger.open(Edited, "staged")
+    def _fold_in_flight(self, tenant=None):
+        user = f"visitor-{self.chance.getrandbits(32)}"
+        conversation = self.traffic.ledger.open(Edited, "staged", tenant or self.chance.choice(TENANTS), user)
         held = self.model.hold(conversation)
         self.traffic.append(conversation, DUE)
         held.gate.wait(timeout=self.patience)
@@ -206,8 +220,20 @@ class Faults:
         workers = self.cluster.workers
         return conversation, held, next((worker for worker in workers if worker.name == name), workers[0])
 
-    def _edit_in_flight(self, edit):
-        conversation, held, _ = self._fold_in_flight()
+    def _erase_in_flight(self, tenant, erase):
+        """Its fork must go with it, and its namesake in another tenant must stay."""
+
+        def edit(conversation):
+            elsewhere = next(other for other in TENANTS if other != tenant)
+            self.traffic.append(self.traffic.ledger.twin(conversation, elsewhere), 4)
+            self.traffic.fork(conversation, 5)
+            erase(tenant, conversation.user)
+            self.traffic.append(conversation, DUE)
+
+        self._edit_in_flight(edit, tenant)
+
+    def _edit_in_flight(self, edit, tenant=None):
+        conversation, held, _ = self._fold_in_flight(tenant)
         successor = self.model.hold(conversation)
         edit(conversation)
         successor.gate.wait(timeout=self.patience)
@@ -216,8 +242,8 @@ class Faults:
     def _release_late(self, conversation, held, successor):
         self.traffic.ledger.overtaken.add(held.reply)
         held.gate.release()
-        ended = f'"conversation": "{conversation.id}"'
-        message = f"The overtaken fold of {conversation.id} did not end."
+        ended = f'{conversation.name}"'
+        message = f"The overtaken fold of {conversation.name} did not end."
         eventually(lambda: any(ended in each.log for each in self.cluster.workers), self.patience, message)
         successor.gate.release()
 
@@ -244,5 +270,8 @@ NAMES = (
     "delete_in_flight",
     "rewind_in_flight",
     "redact_in_flight",
+    "fork_in_flight",
+    "erase_user_in_flight",
+    "erase_tenant_in_flight",
     "kill_everything",
 )

@@ -11,6 +11,7 @@ from typing import NamedTuple
 MARKER = re.compile(r"\bk(\d+)x\d+\b")  # each turn has its own, which names its conversation
 DIGEST = re.compile(r"Digest (\w+) stands for (\d+) turns, in reply (\d+)\.")
 NO_TURNS = "none"
+TENANTS = ("default", "acme")
 
 
 def extend_digest(digest, seq, text):
@@ -23,23 +24,37 @@ def spelled(message):
     return sys.intern(json.dumps(message))
 
 
+def key_of(tenant, name):
+    return name if tenant == "default" else f"\x1f{tenant}\x1f{name}"
+
+
 @dataclass
-class Shared:
+class Conversation:
+    name: str
+    number: int
+    tenant: str
+    user: str | None
+
+    @property
+    def id(self):
+        """As the tables have it."""
+        return key_of(self.tenant, self.name)
+
+
+@dataclass
+class Shared(Conversation):
     """A conversation that many writers append to."""
 
-    id: str
-    number: int
     acknowledged: list = field(default_factory=list)  # the last turn's number, and the batch
     in_doubt: list = field(default_factory=list)  # batches without a key, whose append raised
     floor: int = 0  # a turn that is known to be stored
 
 
 @dataclass
-class Edited:
-    """A conversation with one writer, who also rewinds, redacts and deletes."""
+class Edited(Conversation):
+    """A conversation with one writer, who also rewinds, redacts, forks and erases."""
 
-    id: str
-    number: int
+    is_erased: bool = False
     versions: list = field(default_factory=lambda: [()])  # the last may be on its way
     floor: int = 0  # a version that is known to be stored
 
@@ -64,9 +79,17 @@ class Ledger:
         self.problems = []  # those that showed during the run
         self._numbers = itertools.count(1)
 
-    def open(self, kind, prefix):
+    def open(self, kind, prefix, tenant="default", user=None):
         number = next(self._numbers)
-        conversation = kind(f"{prefix}-{number}", number)
+        return self._add(kind(f"{prefix}-{number}", number, tenant, user))
+
+    def twin(self, conversation, tenant):
+        """Another conversation with the same name and the same user's name."""
+        return self._add(
+            type(conversation)(conversation.name, next(self._numbers), tenant, conversation.user)
+        )
+
+    def _add(self, conversation):
         self.conversations[conversation.id] = conversation
         return conversation
 

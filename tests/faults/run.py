@@ -72,7 +72,7 @@ def run(plan, progress=lambda line: None):
                 "contexts checked": len(ledger.readings),
                 "model calls": len(server.requests),
                 "good replies": len(ledger.good_replies),
-                "summaries stored": len(stored.ever_stored),
+                "summaries stored": len({text for _, text in stored.ever_stored}),  # a fork copies some
             }
         )
     return result

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.faults.checker import PREFIX, Stored, Summary, Truth, check
-from tests.faults.ledger import Edited, Ledger, Reading, Shared, spelled
+from tests.faults.ledger import Edited, Ledger, Reading, Shared, key_of, spelled
 
 TURNS = tuple(spelled({"role": "user", "content": f"Parcel k1x{number} left."}) for number in range(1, 26))
 
@@ -24,7 +24,8 @@ def sound(kind=Shared):
     messages = (spelled({"role": "system", "content": PREFIX + text}), *TURNS[12:24])
     ledger.readings.append(Reading("chat-1", 1, 3, 24, 12, text, messages, frozenset()))
     turns, summaries = list(enumerate(TURNS, 1)), [Summary(1, None, 1, 12, text, "k1x3")]
-    return ledger, Stored({"chat-1": turns}, {"chat-1": summaries}, {}, {"chat-1": 1}, [("chat-1", text)])
+    rest = {"chat-1": 1}, [("chat-1", text)], {"chat-1": None}, {"chat-1": ["turns"]}
+    return ledger, Stored({"chat-1": turns}, {"chat-1": summaries}, {}, *rest)
 
 
 def turns(messages):
@@ -54,6 +55,10 @@ DAMAGE = {
     "bad reply: it is stored": lambda ledger, stored: ledger.good_replies.clear(),
     "overtaken: it is stored": lambda ledger, stored: ledger.overtaken.add(1),
     "unfolded: there is no summary": lambda ledger, stored: stored.summaries.clear(),
+    "user: it is another": lambda ledger, stored: stored.users.update({"chat-1": "ada"}),
+    "stray: it is in another tenant": lambda ledger, stored: stored.tables.update(
+        {key_of("b", "chat-1"): []}
+    ),
     "context: it is stale": reading(floor=25),
     "context: a turn is missing": reading(last_seq=25),
     "context: turns are covered by nothing": reading(summary=None, messages=TURNS[12:24]),
@@ -71,6 +76,15 @@ def test_the_checker_finds(name, kind):
     ledger, stored = sound(kind)
     DAMAGE[name](ledger, stored)
     assert any(problem.startswith(name.partition(":")[0]) for problem in check(ledger, stored))
+
+
+def test_the_checker_finds_a_row_that_an_erasure_left():
+    ledger, stored = sound()
+    erased = ledger.open(Edited, "chat", "acme", "ada")
+    erased.is_erased = True
+    assert check(ledger, stored) == []
+    stored.tables[erased.id] = ["facts"]
+    assert check(ledger, stored) == ["erasure: /acme/chat-2 still has rows in facts"]
 
 
 def test_the_newest_user_turn_must_stay_after_a_rewind_to_the_end_of_the_summary():

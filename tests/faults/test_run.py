@@ -21,6 +21,7 @@ def test_nothing_is_lost_under_every_fault_and_model_failure():
     assert set(result.failures) >= set(FAILURES)
     assert result.counts["turns"] >= SHORT.turns
     assert min(result.counts["contexts checked"], result.counts["summaries stored"]) >= 50
+    assert min(result.counts[name] for name in ("forks", "users erased", "tenants erased")) >= 1
 
 
 def test_the_run_fails_without_the_lease_check():
