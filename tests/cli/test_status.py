@@ -154,7 +154,7 @@ def test_markup_and_escape_codes_stay_inert_wherever_they_come_from(tf, model, s
 
 def test_a_long_backlog_is_shown_by_its_ends(chat, cli):
     chat("a", 100)
-    printed = cli("show", "a")
+    printed, _, _ = cli("show", "a").partition("\nFacts")
     assert "ZX-7001" in printed and "ZX-7099" in printed and "ZX-7051" not in printed
     assert "40 more messages" in printed
 
