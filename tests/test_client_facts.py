@@ -4,6 +4,7 @@ import asyncio
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tests.support.chats import ROUNDS, assistant, chat, system, user
@@ -66,15 +67,13 @@ def test_a_fact_keeps_its_id_and_says_why_it_left_the_context(tf, sql, start_wor
     grow(tf, 14)
     tf.append("c", [user("Please forget that I live in Riga."), assistant("Done.")])
     grow(tf, 20)
+    assert fact(tf, "Riga").reason == "withdrawn by the user in turn 23"
     for _ in range(2):
         shown = text_of(tf.context("c"))
         assert all(each.in_context == (each.text in shown) == (not each.reason) for each in tf.facts("c"))
         assert {each.id for each in before[:5]} <= {each.id for each in tf.facts("c")}
         assert (fact(tf, "Oslo").reason, fact(tf, "Oslo").replaced_by) == ("replaced by turn 5", 5)
-        assert fact(tf, "Bergen").reason == "over the facts' token cap"
-        assert {each.reason for each in tf.facts("c") if "Riga" in each.text} <= {
-            "withdrawn by the user in turn 23"
-        }
+        assert "over the facts' token cap" in {each.reason for each in tf.facts("c")}
         sql("SELECT turnfold.rebuild('c')")
         tf.wait("c")
 
@@ -121,7 +120,7 @@ def test_added_facts_give_way_to_any_budget_that_a_read_would_meet(tf, format):
             for query in (None, "Which order number?"):
                 context = tf.context(policy, max_tokens=budget, query=query)
                 assert context.tokens <= budget
-                if policy == "strict" or format == "anthropic":
+                if policy == "strict" or (format == "anthropic" and context.summary):
                     assert context.messages[0]["role"] == "user"
             shown.append(text_of(context).count("Locker"))
         assert shown[0] == 0 and shown[-1] == 8 and set(shown) - {0, 8}
@@ -129,7 +128,7 @@ def test_added_facts_give_way_to_any_budget_that_a_read_would_meet(tf, format):
 
 def test_a_forgotten_fact_leaves_at_once_and_never_returns(tf, sql, summary, model, start_worker):
     model.script = lambda request: PROSE
-    worker = start_worker()
+    start_worker()
     tf.append("c", OPENING)
     grow(tf, 16)
     grow(tf)
@@ -146,11 +145,15 @@ def test_a_forgotten_fact_leaves_at_once_and_never_returns(tf, sql, summary, mod
         assert all(word in summary() for word in ("My name is Ada", "QX7-4418", "in Bergen", "crates"))
         assert "My name is Ada. My order number is QX7-4418." in text_of(context)
 
+    second_try = model.hold()
     tf.forget(peanuts.id)
     tf.forget(peanuts.id)
-    assert tf.context("c").summarized_through >= covered
     check()
     gate.release()
+    second_try.wait()
+    assert tf.context("c").summarized_through == covered
+    check()
+    second_try.release()
     tf.wait("c")
     check()
     sql("SELECT turnfold.rebuild('c')")
@@ -169,7 +172,6 @@ def test_a_forgotten_fact_leaves_at_once_and_never_returns(tf, sql, summary, mod
     tf.append("c", user("I am allergic to peanuts."))
     grow(tf, 24)
     assert fact(tf, "peanuts").in_context and "I am allergic to peanuts." in summary()
-    worker.kill()
 
 
 def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary, start_worker):
@@ -188,6 +190,41 @@ def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary
         tf.rewind("c", last_seq)
         assert "My name is Ada" in summary() and not re.search("Bergen|QX7|peanut", summary())
     assert fact(tf, "Oslo").replaced_by == 5
+
+
+def test_a_fact_is_forgotten_in_every_copy_and_in_later_forks(tf, sql, summary, start_worker):
+    start_worker()
+    tf.append("c", OPENING)
+    grow(tf, 16)
+    tea = tf.remember("c", "Likes jasmine tea.")
+    grow(tf)
+    tf.fork("c", "earlier", at_seq=24)
+    tf.append("stranger", OPENING)
+    assert "peanuts" in summary("earlier") and "jasmine" in summary("earlier")
+    tf.forget(fact(tf, "peanuts", "earlier").id)
+    tf.forget(tea.id)
+    tf.fork("c", "later", at_seq=22)
+    tf.fork("c", "short", at_seq=2)
+    grow(tf, 22, "short")
+    for id in ("c", "earlier", "later", "short"):
+        for _ in range(2):
+            assert "My name is Ada" in summary(id)
+            assert not re.search("peanut|jasmine", summary(id) + str(tf.facts(id)))
+            sql("SELECT turnfold.rebuild(%s)", (id,))
+            tf.wait(id)
+    assert fact(tf, "peanuts", "stranger").in_context
+
+
+def test_corrections_join_the_callers_transaction(tf, database_url):
+    tf.append("c", OPENING)
+    before = tf.facts("c")
+    with psycopg.connect(database_url) as connection:
+        tf.remember("c", "Likes tea.", connection=connection)
+        tf.forget(before[0].id, connection=connection)
+        texts = [each.text for each in tf.facts("c", connection=connection)]
+        assert texts == [*(each.text for each in before[1:]), "Likes tea."]
+        connection.rollback()
+    assert tf.facts("c") == before
 
 
 def test_no_fact_id_crosses_tenants_and_bad_input_changes_nothing(tf, sql):

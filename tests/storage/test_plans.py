@@ -25,6 +25,7 @@ def test_turns_are_read_along_their_index_beside_a_huge_conversation(tf, databas
         connection.add_notice_handler(lambda notice: plans.append(notice.message_primary))
         connection.execute("SELECT FROM turnfold.read_view('c', false)")
         connection.execute("SELECT FROM turnfold.read_turns('c', 0, 0, 3000, 1000)")
+    assert [plan for plan in plans if "Seq Scan" in plan] == []  # its cost would have the plan compiled
     reads = [plan for plan in plans if " on turns" in plan]
     assert len(reads) > 3
     assert [plan for plan in reads if "Bitmap" in plan or "Gather" in plan] == []
