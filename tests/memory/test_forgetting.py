@@ -3,7 +3,6 @@ import pytest
 from tests.memory.talk import chat, folded, lines, users
 from tests.support.chats import assistant, user
 from tests.support.model import Reply
-from turnfold.storage.inspection import details
 from turnfold.storage.requeue import rebuild
 
 PADDING = [user("Go on."), assistant("Ok.")] * 11
@@ -64,9 +63,8 @@ def add(tf, *messages):
 
 
 def everything_shown(tf, query):
-    return repr(
-        [tf.context("c", query=query).messages, tf.search("c", query), tf.run(details("c", None, 0))["facts"]]
-    )
+    facts = [fact.text for fact in tf.facts("c") if not fact.withdrawn_in]
+    return repr([tf.context("c", query=query).messages, tf.search("c", query), facts])
 
 
 def test_it_leaves_a_models_summary_and_recall_for_good_but_comes_back_with_a_rewind(tf, start_worker, model):
