@@ -101,6 +101,7 @@ conversations = sa.Table(
     concurrent_index(
         "conversations_leased", _TENANT, "lease_until", where="lease_until IS NOT NULL", since="0006"
     ),
+    concurrent_index("conversations_memory", "memory_at", where="memory_at IS NOT NULL", since="0006"),
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
     sa.Index(
         "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")

@@ -3,7 +3,7 @@
 from sqlalchemy import Column, Integer, LargeBinary, SmallInteger, Table, Text
 from sqlalchemy.dialects.postgresql import BIT
 
-from turnfold.models.base import metadata
+from turnfold.models.base import Time, concurrent_index, metadata
 
 # Six bytes for each turn, 64 turns a page. The end of the last page is how far the index reaches.
 index_outlines = Table(
@@ -18,7 +18,15 @@ index_outlines = Table(
     Column("vectors", BIT(varying=True)),
 )
 
-user_memory = Table("user_memory", metadata, Column("conversation_id", Text(collation="C"), primary_key=True))
+# A conversation's facts and withdrawals, as its user's other conversations read them.
+user_memory = Table(
+    "user_memory",
+    metadata,
+    Column("conversation_id", Text(collation="C"), primary_key=True),
+    Column("facts", Text, nullable=False),
+    Column("notes", Text, nullable=False),
+    Column("changed_at", Time, nullable=False),
+)
 
 # A fold adds one row here. Every so often they are merged into index_postings.
 index_batches = Table(
@@ -37,4 +45,6 @@ index_postings = Table(
     Column("term", LargeBinary, primary_key=True),
     Column("block", Integer, primary_key=True, autoincrement=False),
     Column("postings", LargeBinary, nullable=False),
+    Column("user_id", Text(collation="C")),
+    concurrent_index("index_postings_user", "user_id", "term", where="user_id IS NOT NULL", since="0006"),
 )

@@ -2,7 +2,7 @@
 
 from turnfold.async_client import AsyncTurnfold
 from turnfold.client import Turnfold
-from turnfold.context import Context, GaveWay, Report
+from turnfold.context import Context, FromElsewhere, GaveWay, Report
 from turnfold.encoders.registry import Encoder, register_encoder
 from turnfold.errors import (
     BudgetExceeded,
@@ -48,6 +48,7 @@ __all__ = [
     "ConversationChanged",
     "ConversationExists",
     "Encoder",
+    "FromElsewhere",
     "GaveWay",
     "InvalidFile",
     "InvalidMessage",

@@ -46,6 +46,15 @@ class GaveWay:
     facts_tokens: int
 
 
+@dataclass(frozen=True, slots=True)
+class FromElsewhere:
+    """A fact or a recalled turn of one of the user's other conversations."""
+
+    conversation: str
+    seq: int
+    kind: Literal["fact", "turn", "part of a turn"]
+
+
 @dataclass(slots=True)
 class Report:
     last_seq: int
@@ -61,6 +70,8 @@ class Report:
     gave_way: GaveWay | None = None
     matched_by: Literal["words", "words and meaning"] | None = None  # None if nothing was looked for
     encoder_note: str | None = None  # why some turns, or all, could not match by meaning
+    elsewhere: Sequence[FromElsewhere] = ()
+    unread_conversations: int = 0  # the user's others that workers are too far behind on to be read whole
 
 
 @dataclass(slots=True)

@@ -110,19 +110,17 @@ class _Fold:
                     lease.conversation_id, lease.token, lease.reindex_from, lease.folded_through
                 )
             )
-        if lease.has_user:
-            self.database.run(user_memory.refresh(lease))
         if not lease.unfolded.is_due(policy):
-            self._encode()
-            return self._finish(None)
+            return self._without_a_fold()
 
         window = model.window if model else self.settings.model_window
         backlog = self.database.run(read_backlog(lease, policy, window))
         planned = plan(backlog)
         if planned is None:
-            self._encode()
-            return self._finish(None)
+            return self._without_a_fold()
         view, goal = planned
+        if lease.has_user:
+            self.database.run(user_memory.fall_behind(lease))
         # Indexed first, so that recall and search keep up even while the model is down.
         self.database.run(index.index_turns(lease.conversation_id, lease.token, goal.cut, backlog.turns))
         self._encode()
@@ -140,6 +138,12 @@ class _Fold:
         reduction = self.attempts.reduce(view, goal, resources, lease.strikes)
         folded = conclude(backlog, goal, reduction)
         return self._finish(folded, skipped_through=max(goal.cut, lease.last_seq - policy.keep))
+
+    def _without_a_fold(self) -> Outcome:
+        if self.lease.has_user:
+            self.database.run(user_memory.refresh(self.lease))
+        self._encode()
+        return self._finish(None)
 
     def _encode(self) -> None:
         if encoder := self.runtime.encoder:

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 
 from turnfold.settings import Settings
-from turnfold.storage import lanes, listing, outdated, quiet
+from turnfold.storage import lanes, listing, outdated, quiet, user_memory
 from turnfold.storage.broker import Broker, BrokerUnavailable
 from turnfold.storage.database import Database
 from turnfold.storage.lanes import Lane, Quotas
@@ -93,6 +93,7 @@ class Sweeper:
             return False
         more = self._database.run(quiet.mark_due())
         more |= self._database.run(listing.list_idle())
+        more |= self._database.run(user_memory.mark_due())
         self._quiet_look_at = 0 if more else time.monotonic() + self._settings.sweep_seconds
         return more
 

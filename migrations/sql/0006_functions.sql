@@ -765,6 +765,47 @@ BEGIN
     RETURN turnfold.reschedule(c, summary IS NOT NULL OR c.last_seq <> seen_last_seq);
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.speakers_day(at timestamptz, utc_offset smallint) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(-719162, least(2932896, floor((date_part('epoch', at) + 60 * coalesce(utc_offset, 0)) / 86400)))::integer
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', t.seq, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
+                SELECT turnfold.speakers_day(t.created_at, t.utc_offset) AS day, t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_merge(conversation text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    pending bytea;
+    owner constant text := (SELECT c.user_id FROM turnfold.conversations c WHERE c.id = conversation);
+BEGIN
+    WITH taken AS (
+        DELETE FROM turnfold.index_batches b WHERE b.conversation_id = conversation RETURNING b.first_seq, b.entries
+    )
+    SELECT string_agg(entries, '' ORDER BY first_seq) INTO pending FROM taken;
+
+    INSERT INTO turnfold.index_postings AS p (conversation_id, term, block, postings, user_id)
+    SELECT conversation, e.term, e.block, string_agg(e.posting, '' ORDER BY e.at), owner
+    FROM (
+        SELECT at, substr(pending, at + 1, 4) AS term, substr(pending, at + 5, 4) AS posting,
+               get_byte(pending, at + 4) * 512 + get_byte(pending, at + 5) * 2 + get_byte(pending, at + 6) / 128 AS block
+        FROM generate_series(0, length(pending) - 8, 8) at
+    ) e
+    GROUP BY e.term, e.block
+    ON CONFLICT (conversation_id, term, block) DO UPDATE SET postings = p.postings || excluded.postings;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.folds_running(tenant_name text) RETURNS integer
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off AS $$
@@ -1466,6 +1507,168 @@ BEGIN
     IF FOUND THEN
         DELETE FROM turnfold.user_memory WHERE conversation_id = conversation;
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.mark_user_memory(idle_seconds double precision, most integer) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    c record;
+    seen integer := 0;
+BEGIN
+    FOR c IN
+        SELECT id, updated_at + make_interval(secs => idle_seconds) AS idle_at FROM turnfold.conversations
+        WHERE memory_at <= now() AND due_at IS NULL ORDER BY memory_at LIMIT most FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        IF c.idle_at > now() AND EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = c.id) THEN
+            UPDATE turnfold.conversations SET memory_at = c.idle_at WHERE id = c.id;
+        ELSE
+            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now() WHERE id = c.id;
+        END IF;
+        seen := seen + 1;
+    END LOOP;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.share_index(conversation text, holder uuid) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    owner text COLLATE "C";
+BEGIN
+    -- As in index_write.
+    PERFORM FROM turnfold.conversations c WHERE c.id = conversation FOR KEY SHARE;
+    SELECT c.user_id INTO owner FROM turnfold.conversations c WHERE c.id = conversation AND c.lease = holder;
+    IF owner IS NULL THEN
+        RETURN;
+    END IF;
+    IF NOT EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = conversation) THEN
+        UPDATE turnfold.index_postings SET user_id = owner WHERE conversation_id = conversation AND user_id IS NULL;
+    END IF;
+    IF EXISTS (SELECT FROM turnfold.conversations c WHERE c.user_id = owner OFFSET 4) THEN
+        PERFORM turnfold.index_merge(conversation);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.store_user_memory(
+    conversation text, holder uuid, seen_memory_at timestamptz, seen_last_seq integer, new_facts text, new_notes text
+) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '10s' AS $$
+BEGIN
+    UPDATE turnfold.conversations SET memory_at = CASE WHEN last_seq <> seen_last_seq THEN memory_at END
+    WHERE id = conversation AND lease = holder AND memory_at = seen_memory_at;
+    IF FOUND THEN
+        INSERT INTO turnfold.user_memory (conversation_id, facts, notes, changed_at)
+        VALUES (conversation, new_facts, new_notes, clock_timestamp())
+        ON CONFLICT (conversation_id) DO UPDATE SET facts = excluded.facts, notes = excluded.notes, changed_at = excluded.changed_at;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.others_version(conversation text, most integer, OUT owner text, OUT version text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    kin uuid;
+BEGIN
+    SELECT c.user_id, c.family INTO owner, kin FROM turnfold.conversations c WHERE c.id = conversation;
+    SELECT sum(hashtextextended(concat(o.id, o.xmin, o.ctid), 0)) INTO version FROM (
+        SELECT c.id, c.xmin, c.ctid FROM turnfold.conversations c
+        WHERE c.user_id = owner AND c.id <> conversation AND (c.family = kin) IS NOT TRUE
+        ORDER BY c.listed_at DESC, c.id DESC LIMIT most
+    ) o;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.shared_turns(one text, other text) RETURNS integer
+LANGUAGE plpgsql STABLE STRICT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    low integer := 0;
+    high integer := (SELECT min(c.last_seq) FROM turnfold.conversations c WHERE c.id = ANY (ARRAY[one, other]));
+    middle integer;
+BEGIN
+    WHILE low < high LOOP
+        middle := high - (high - low) / 2;
+        IF (SELECT count(DISTINCT turnfold.turn_id(t.id, t.conversation_id, t.seq, t.created_at)) = 1
+            FROM turnfold.turns t WHERE t.conversation_id = ANY (ARRAY[one, other]) AND t.seq = middle)
+        THEN
+            low := middle;
+        ELSE
+            high := middle - 1;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.read_others(conversation text, owner text, most integer, most_turns integer, own_encoder text)
+RETURNS TABLE (
+    id text, began double precision, changed double precision, behind boolean, facts text, notes text,
+    skipped integer, first integer, records bytea, entries bytea, vectors bytea
+)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    kin constant uuid := (SELECT c.family FROM turnfold.conversations c WHERE c.id = conversation);
+BEGIN
+    RETURN QUERY WITH others AS (
+        SELECT o.*, CASE WHEN o.family IS NOT NULL THEN greatest(
+            0, turnfold.shared_turns(o.id, lag(o.id) OVER forks),
+            turnfold.shared_turns(o.id, nullif(first_value(o.id) OVER forks, o.id))
+        ) ELSE 0 END AS copied
+        FROM (
+            SELECT c.id, c.created_at, c.updated_at, c.memory_at, c.family, c.last_seq, c.leading_turns
+            FROM turnfold.conversations c
+            WHERE c.user_id = owner AND c.id <> conversation AND (c.family = kin) IS NOT TRUE
+            ORDER BY c.listed_at DESC, c.id DESC LIMIT most
+        ) o WINDOW forks AS (PARTITION BY o.family ORDER BY o.updated_at DESC, o.id DESC)
+    ), placed AS (
+        SELECT o.*, greatest(o.copied, sum(o.last_seq - o.copied) OVER newer - most_turns + o.copied)::bigint / 64 AS page
+        FROM others o WINDOW newer AS (ORDER BY o.updated_at DESC, o.id DESC)
+    )
+    SELECT o.id, coalesce(date_part('epoch', o.created_at), 0),
+        date_part('epoch', greatest(m.changed_at, o.memory_at, o.updated_at)), o.memory_at IS NOT NULL, m.facts, m.notes,
+        greatest(o.copied, o.leading_turns), least(o.page * 64, o.last_seq)::integer + 1, pages.records,
+        (SELECT string_agg(b.entries, '' ORDER BY b.first_seq) FROM turnfold.index_batches b
+            WHERE b.conversation_id = o.id AND pages.records IS NOT NULL),
+        pages.vectors
+    FROM placed o LEFT JOIN LATERAL (SELECT * FROM turnfold.user_memory m WHERE m.conversation_id = o.id LIMIT 1) m ON true,
+    LATERAL (
+        SELECT string_agg(p.records, '' ORDER BY p.page) AS records,
+            -- Each page's number and length come before its vectors, as some may have none.
+            string_agg(int4send(p.page) || int4send(length(p.vectors) / 8) || substr(varbit_send(p.vectors), 5), '')
+                FILTER (WHERE p.encoder = own_encoder) AS vectors
+        FROM turnfold.index_outlines p WHERE p.conversation_id = o.id AND p.page >= o.page::integer
+    ) pages
+    ORDER BY o.updated_at DESC, o.id DESC;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.user_lookup(owner text, terms bytea, most_rows integer)
+RETURNS TABLE (term bytea, turns integer, conversations text[], postings bytea[])
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+BEGIN
+    RETURN QUERY SELECT substr(terms, at, 4), (f.bytes / 4)::integer,
+        CASE WHEN f.rows <= most_rows THEN f.ids END, CASE WHEN f.rows <= most_rows THEN f.found END
+    FROM generate_series(1, length(terms), 4) at, LATERAL (
+        SELECT count(*) AS rows, sum(length(p.postings)) AS bytes, array_agg(p.conversation_id) AS ids,
+            array_agg(substr(p.postings, greatest(1, length(p.postings) - 2047))) AS found
+        FROM (
+            SELECT p.conversation_id, p.postings FROM turnfold.index_postings p
+            WHERE p.user_id = owner AND p.term = substr(terms, at, 4) LIMIT most_rows + 1
+        ) p
+    ) f WHERE f.rows > 0;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.user_turns_quoted(owner text, conversations text[], seqs integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', t.place, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.place, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(conversations, seqs) WITH ORDINALITY w (id, seq, place), LATERAL (
+                SELECT turnfold.speakers_day(t.created_at, t.utc_offset) AS day, t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.conversations c JOIN turnfold.turns t ON t.conversation_id = w.id AND t.seq = w.seq
+                WHERE c.id = w.id AND c.user_id = owner AND NOT t.redacted AND t.role <> 'system' LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
+    );
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.write_turns(

@@ -44,6 +44,7 @@ class Draft:
     _plain: bool = True
     _kept: thinking.Kept | None = None
     _undivided: View | None = None  # as it was before it gave way to recall
+    _added_at: int | None = None
     _shortened: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -144,24 +145,39 @@ class Draft:
             self.steps = ()
         return view is not None
 
-    def add_recalled(self, recalled: Recalled) -> None:
+    def add_recalled(self, recalled: Recalled) -> bool:
+        """Returns whether it fits. Turns of other conversations have negative numbers."""
+        own = tuple(seq for seq in recalled.seqs if seq > 0)
+        if not self.add_own(recalled.message, recalled.tokens, from_elsewhere=own != recalled.seqs):
+            return False
+        self.request = self.request._replace(
+            recalled=own,
+            recalled_at=self.view.newest_user,
+            recalled_on=recalled.today,
+            recalled_parts=tuple((seq, *span) for seq, span in recalled.parts.items() if seq > 0),
+        )
+        return True
+
+    def add_own(self, message: Message, tokens: int, *, from_elsewhere: bool) -> bool:
+        """Adds a message of Turnfold's own if it fits, ahead of any that was added before."""
         # Just before the newest user turn; failing that, after the summary, where no group can be split.
         seqs, newest_user = [turn.seq for turn in self.turns], self.view.newest_user
         place = seqs.index(OWN) + 1 if OWN in seqs else len(seqs)
         # Release 1 took the results of some formats for user turns.
         if newest_user in seqs and role_of(self.turns[seqs.index(newest_user)].message) == "user":
             place = seqs.index(newest_user)
-        self.turns.insert(place, Turn(OWN, recalled.message, None, recalled.tokens))
+        place = place if self._added_at is None else self._added_at
+        self.turns.insert(place, Turn(OWN, message, None, tokens))
         if self.is_over_budget:
             del self.turns[place]
-        else:
-            parts = tuple((seq, *span) for seq, span in recalled.parts.items())
-            self.request = self.request._replace(
-                recalled=recalled.seqs,
-                recalled_at=newest_user,
-                recalled_on=recalled.today,
-                recalled_parts=parts,
-            )
+            return False
+        self._added_at = place
+        if from_elsewhere:
+            # Another conversation may change at any time, so no later read can repeat this one.
+            self.request = self.request.unrepeatable()
+            if self._kept and self._kept.newest >= newest_user:
+                self._drop_thinking(self._kept.newest + 1)
+        return True
 
     def finish(self, *, due: bool = False) -> Context:
         if self._kept and not self._kept.survives(self.request, self.view.newest_user):

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -13,7 +14,7 @@ from turnfold.assembly.requests import RecentReads
 from turnfold.context import Context, Report, TurnNumbers
 from turnfold.encoders.configured import ClientEncoder
 from turnfold.encoders.registry import Encoder
-from turnfold.errors import InvalidMessage, InvalidPolicy, WaitTimeout
+from turnfold.errors import BudgetExceeded, EncoderUnavailable, InvalidMessage, InvalidPolicy, WaitTimeout
 from turnfold.formats import as_written, role_of
 from turnfold.memory.reuse import RecentResults
 from turnfold.messages.checks import (
@@ -27,13 +28,15 @@ from turnfold.messages.checks import (
 )
 from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
-from turnfold.operations.recalling import recall, recall_again, search
+from turnfold.operations.recalling import Matching, recall, recall_again, search
+from turnfold.operations.user_facts import UserFacts, user_facts
 from turnfold.plugins import load_plugins
 from turnfold.policy.definition import Policy
 from turnfold.policy.engine import StepResources
 from turnfold.policy.fields import check_name
 from turnfold.settings import Settings
-from turnfold.storage import edits, policies, schedule, turns
+from turnfold.storage import edits, policies, schedule, turns, user_memory
+from turnfold.storage.others import Others, RecentOthers
 from turnfold.storage.publisher import Publisher
 from turnfold.storage.statement import Program, Work
 from turnfold.storage.views import Read, read_view
@@ -52,6 +55,7 @@ class Operations:
         self._resources = StepResources(count=counter(settings, count), step_seconds=settings.step_seconds)
         self._reads = RecentReads()
         self._results = RecentResults()
+        self._others = RecentOthers()
         load_plugins(settings.plugins)
         chosen = settings.encoder if encoder is None else encoder
         self._encoder = None if chosen is None else ClientEncoder(chosen)
@@ -170,6 +174,7 @@ class Operations:
             check_number(recall_tokens, "recall_tokens")
         if query is not None:
             check_query(query, self.settings)
+        _check_scope(scope)
         count = self._resources.count
         most = max_tokens and min(max_tokens, MAX_SEQ)
         read = yield from read_view(id, count, fits=True, max_tokens=most)
@@ -179,21 +184,58 @@ class Operations:
             self._results.forget(id)
             return Context([], 0, None, 0, Report(0, 0, [], TurnNumbers()))
         draft = _draft(read, max_tokens, count)
-        matching = None
         if draft.recalled_before is not None and (yield from recall_again(id, draft)):
             self._results.forget(id)
-        elif query:
-            fit = partial(self._fit, id, draft)
-            matching = yield from recall(id, query, draft, recall_tokens, self._encoder, fit)
+            context = draft.finish(due=read.due)
+        elif scope == "user" and (others := (yield from self._read_others(id, bool(query)))):
+            facts = user_facts(others, draft, recall_tokens, recalls=bool(query))
+            try:
+                context = yield from self._complete(id, read, draft, query, recall_tokens, others, facts)
+            except BudgetExceeded:
+                if facts is None:
+                    raise
+                draft = _draft(read, max_tokens, count)  # the conversation's own turns come first
+                context = yield from self._complete(id, read, draft, query, recall_tokens, others)
         else:
-            yield from self._fit(id, draft, None)
-        context = draft.finish(due=read.due)
-        if matching:
-            context.report.matched_by, context.report.encoder_note = matching
+            context = yield from self._complete(id, read, draft, query, recall_tokens)
         if not read.policy.keep_thinking:
             awaits_reply = bool(context.messages) and role_of(context.messages[-1]) in ("user", "tool")
             self._reads.note_read(id, draft.request, awaits_reply=awaits_reply)
         return context
+
+    def _complete(
+        self,
+        id: str,
+        read: Read,
+        draft: Draft,
+        query: str | None,
+        cap: int | None,
+        others: Others | None = None,
+        facts: UserFacts | None = None,
+    ) -> Program[Context]:
+        budget, matching = draft.budget, Matching()
+        if facts:
+            draft.budget, cap = budget and budget - facts.tokens, cap and cap - facts.tokens
+        if query:
+            fit = partial(self._fit, id, draft)
+            matching = yield from recall(id, query, draft, cap, self._encoder, fit, others=others)
+        else:
+            yield from self._fit(id, draft, None)
+        draft.budget = budget
+        if facts and draft.add_own(facts.message, facts.tokens, from_elsewhere=True):
+            matching = matching._replace(elsewhere=[*facts.sources, *matching.elsewhere])
+        context = draft.finish(due=read.due)
+        report = context.report
+        report.matched_by, report.encoder_note, report.elsewhere = matching
+        report.unread_conversations = others.unread if others else 0
+        return context
+
+    def _read_others(self, id: str, with_vectors: bool) -> Program[Others | None]:
+        vectorizer = None
+        if with_vectors and self._encoder:
+            with suppress(EncoderUnavailable):  # recall reports it
+                [(vectorizer,)] = yield Work(self._encoder.get)
+        return (yield from self._others.read(id, vectorizer))
 
     def _fit(self, id: str, draft: Draft, division: Division | None) -> Program[None]:
         def fit() -> None:
@@ -222,7 +264,9 @@ class Operations:
 
     def search(self, id: str, query: str, limit: int, scope: str = "conversation") -> Program[list[Turn]]:
         query = check_query(query, self.settings)
-        return _as_written(search(self.key(id), query, check_number(limit, "limit"), self._encoder))
+        id, limit = self.key(id), check_number(limit, "limit")
+        others = (yield from self._read_others(id, True)) if _check_scope(scope) == "user" else None
+        return (yield from _as_written(search(id, query, limit, self._encoder, others)))
 
     def compact(self, id: str) -> Program[None]:
         id = self.key(id)
@@ -240,6 +284,9 @@ class Operations:
             raise WaitTimeout(
                 f"a fold is still due. {f'Its last error: {state.error}' if state.error else cause}"
             )
+        if not state.due and time.monotonic() < deadline and (yield from user_memory.hurry(self.key(id))):
+            self.publisher.wake(self.key(id))
+            return False
         return not state.due
 
     def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
@@ -264,6 +311,7 @@ class Operations:
     def drop_cached(self, key: str) -> None:
         """What this process remembers of a conversation, once it is edited."""
         self._reads.forget(key)
+        self._others.clear()
         self._results.forget(key)
 
 
@@ -279,6 +327,12 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, 0.2)
+
+
+def _check_scope(scope: object) -> object:
+    if scope not in ("conversation", "user"):
+        raise InvalidMessage('scope is neither "conversation" nor "user"; pass one of these.')
+    return scope
 
 
 def _draft(read: Read, max_tokens: int | None, count: Counter) -> Draft:

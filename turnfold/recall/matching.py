@@ -23,10 +23,12 @@ def best_matches(
     postings: Mapping[int, Postings],
     indexed: int,
     alike: Sequence[int] = (),
+    elsewhere: int = 0,
 ) -> list[Turn]:
     """Best first. `postings` describe the turns up to `indexed`; later ones are counted here.
 
-    `alike` are the numbers of the turns that match by meaning, best first.
+    `alike` are the numbers of the turns that match by meaning, best first. `postings` also count
+    `elsewhere` turns of other conversations, whose numbers are negative.
     """
     words = set(query.words.values())
     whole = words - fragments(query.text)
@@ -40,7 +42,7 @@ def best_matches(
             holding.update(counts.keys())
         if not whole.isdisjoint(counts):
             found.append((turn, counts, len(every), query.text.strip() in text))
-    total = indexed + sum(turn.seq > indexed for turn in turns)
+    total = elsewhere + indexed + sum(turn.seq > indexed for turn in turns)
     average = sum(length for _, _, length, _ in found) / max(1, len(found))
     scores = {}
     for turn, counts, length, phrase in found:

@@ -27,6 +27,19 @@ class Candidate(NamedTuple):
     day: int
     worth: float = 0  # the chance that the reply needs it
     is_part: bool = False
+    place: str = ""  # the label of its conversation, if that is another one
+
+    @property
+    def heading_tokens(self) -> int:
+        return DATE_TOKENS + (count_text(self.place) + 1 if self.place else 0)
+
+
+class Origin(NamedTuple):
+    """Of a turn from another conversation."""
+
+    conversation: str
+    seq: int
+    withdrawals: Sequence[Withdrawal]
 
 
 class Quoting(NamedTuple):
@@ -36,6 +49,7 @@ class Quoting(NamedTuple):
     count: Counter = count_text
     format: Format = CHAT
     withdrawals: Sequence[Withdrawal] = ()
+    origins: Mapping[int, Origin] = {}  # by their negative numbers
 
 
 class Recalled(NamedTuple):
@@ -57,7 +71,7 @@ class Packing:
 
     def __init__(self) -> None:
         self.chosen: dict[int, Candidate] = {}
-        self._days: set[int] = set()
+        self._headings: set[tuple[int, str]] = set()
         self._tokens = 0.0
 
     @property
@@ -65,7 +79,7 @@ class Packing:
         return int((self._tokens + FRAME_TOKENS) / _MARGIN) + 1 if self.chosen else 0
 
     def offer(self, candidate: Candidate, room: float) -> None:
-        heading = 0 if candidate.day in self._days else DATE_TOKENS
+        heading = 0 if (candidate.day, candidate.place) in self._headings else candidate.heading_tokens
         left = room * _MARGIN - FRAME_TOKENS - self._tokens - heading
         if candidate.tokens > left:
             if candidate.worth < _WORTH_A_PART or left < LEAST_PART_TOKENS:
@@ -74,7 +88,7 @@ class Packing:
             candidate = candidate._replace(tokens=min(left, part_tokens(room)), worth=worth, is_part=True)
         if len(self.chosen) < MAX_TURNS:
             self.chosen[candidate.seq] = candidate
-            self._days.add(candidate.day)
+            self._headings.add((candidate.day, candidate.place))
             self._tokens += candidate.tokens + heading
 
     def remove(self, seq: int) -> None:
@@ -97,25 +111,27 @@ def assemble(
     parts_by: Query | Mapping[int, Span],
 ) -> Recalled | None:
     """`chosen` is best first. `turns` are number, day and message, and lack any turn removed meanwhile."""
-    found = {
-        seq: (day, message, text)
-        for seq, day, message in turns
-        if (text := without_withdrawn(seq, plain_text(message), quoting.withdrawals))
-    }
+    found = {}
+    for number, day, message in turns:
+        _, seq, withdrawals = quoting.origins.get(number) or ("", number, quoting.withdrawals)
+        if text := without_withdrawn(seq, plain_text(message), withdrawals):
+            found[number] = seq, day, message, text
     kept = available = [candidate for candidate in chosen if candidate.seq in found]
     while kept:
         parts, quotes = {}, []
-        for candidate in sorted(kept):
-            seq, (day, message, text) = candidate.seq, found[candidate.seq]
+        for candidate in (in_order := sorted(kept)):
+            seq, day, message, text = found[candidate.seq]
             if candidate.is_part and (span := _span(candidate, message, text, parts_by)) != (0, len(text)):
-                parts[seq] = span
-            quotes.append((day, quote(seq, message, text, parts.get(seq))))
-        message = quoting.format.write("user", frame(quotes, quoting.today))
+                parts[candidate.seq] = span
+            quotes.append((day, quote(seq, message, text, parts.get(candidate.seq))))
+        places = [each.place or "in this conversation" for each in in_order] if in_order[0].place else ()
+        message = quoting.format.write("user", frame(quotes, quoting.today, places))
         tokens = count_message(message, quoting.count)
         if tokens <= room:
             return Recalled(message, tuple(sorted(each.seq for each in kept)), tokens, parts, quoting.today)
         # The estimate was low, or the counter is another: shrink in proportion, which always makes progress.
-        estimate = FRAME_TOKENS + sum(c.tokens for c in kept) + DATE_TOKENS * len({c.day for c in kept})
+        headings = {(each.day, each.place): each.heading_tokens for each in kept}
+        estimate = FRAME_TOKENS + sum(each.tokens for each in kept) + sum(headings.values())
         kept = choose(available, estimate * max(room / tokens, 0.5) - 1)
     return None
 

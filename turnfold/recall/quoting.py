@@ -7,6 +7,7 @@ frame, goes inside a Markdown fence longer than any run of backticks that it hol
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import zip_longest
 
 from turnfold.formats import Message, is_plain, role_of
 from turnfold.messages.text import passages, speaker_name
@@ -35,21 +36,21 @@ def quote(seq: int, message: Message, text: str, part: tuple[int, int] | None = 
     return f"{label}:\n{fence}\n{text}\n{fence}\n"
 
 
-def frame(quotes: Iterable[tuple[int, str]], today: int) -> str:
-    """Each quote comes with the number of its day."""
+def frame(quotes: Iterable[tuple[int, str]], today: int, places: Iterable[str] = ()) -> str:
+    """Each quote comes with the number of its day. `places` say, one for each, where they were said."""
     lines, last = [OPENING], None
-    for day, text in quotes:
-        if day != last:
-            lines.append(_heading(day, today - day))
+    for (day, text), place in zip_longest(quotes, places):
+        if (day, place) != last:
+            lines.append(f"{_heading(day, today - day)}{f', {place}' if place else ''}\n")
         lines.append(text)
-        last = day
+        last = day, place
     return "".join([*lines, CLOSING])
 
 
 @lru_cache(maxsize=4096)
 def _heading(number: int, days_ago: int) -> str:
     day = day_date(number)
-    return f"{day.isoformat()} {_WEEKDAYS[day.weekday()]}{f', {_ago(days_ago)}' if days_ago >= 0 else ''}\n"
+    return f"{day.isoformat()} {_WEEKDAYS[day.weekday()]}{f', {_ago(days_ago)}' if days_ago >= 0 else ''}"
 
 
 def _ago(days: int) -> str:

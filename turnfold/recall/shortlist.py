@@ -4,14 +4,28 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from turnfold.messages.turn import Turn
+from turnfold.recall.meaning import Similarity
 from turnfold.recall.outline import PAGE_TURNS, Outline
 from turnfold.recall.postings import FREQUENCIES, Postings, decode, encode, key
 from turnfold.recall.query import Query
 
 K1 = 1.2  # BM25: how fast repeating a word stops counting
+WHOLE_TURNS = 4096  # up to here recall ranks every turn; beyond, only the pages with the best matches
 MAX_PAGES = 32
+# Postings that a query reads: one for each turn of the conversation, within these bounds.
+MIN_POSTINGS, MAX_POSTINGS = 1_500, 8_000
+
+
+class Evidence(NamedTuple):
+    """What a ranking is made from. Postings and similarity count by the outline's places."""
+
+    postings: Mapping[int, Postings]
+    outline: Outline
+    total: int  # turns, also those outside the outline
+    similarity: Similarity | None = None
 
 
 def rarity(turns: int, total: int) -> float:

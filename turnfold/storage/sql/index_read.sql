@@ -68,7 +68,13 @@ BEGIN
     ) t;
 END $$;
 
--- One JSON array of [seq, the speaker's day since 1970, message], which the client reads faster than rows.
+-- Since 1970, held to the years 1 to 9999.
+CREATE FUNCTION turnfold.speakers_day(at timestamptz, utc_offset smallint) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(-719162, least(2932896, floor((date_part('epoch', at) + 60 * coalesce(utc_offset, 0)) / 86400)))::integer
+$$;
+
+-- One JSON array of [seq, the speaker's day, message], which the client reads faster than rows.
 -- A quote shows no media, so turns of over 16 KB are read only while they come to under 16 MB.
 CREATE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
 LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -77,11 +83,7 @@ BEGIN
         SELECT concat('[', string_agg(concat('[', t.seq, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
             SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
             FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
-                -- Held to the years 1 to 9999.
-                SELECT greatest(-719162, least(2932896, floor(
-                           (date_part('epoch', t.created_at) + 60 * coalesce(t.utc_offset, 0)) / 86400
-                       )))::integer AS day,
-                       t.message, turnfold.bytes_of(t.message) AS bytes
+                SELECT turnfold.speakers_day(t.created_at, t.utc_offset) AS day, t.message, turnfold.bytes_of(t.message) AS bytes
                 FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
             ) t
         ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216

@@ -14,14 +14,15 @@ CREATE FUNCTION turnfold.index_merge(conversation text) RETURNS void
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     pending bytea;
+    owner constant text := (SELECT c.user_id FROM turnfold.conversations c WHERE c.id = conversation);
 BEGIN
     WITH taken AS (
         DELETE FROM turnfold.index_batches b WHERE b.conversation_id = conversation RETURNING b.first_seq, b.entries
     )
     SELECT string_agg(entries, '' ORDER BY first_seq) INTO pending FROM taken;
 
-    INSERT INTO turnfold.index_postings AS p (conversation_id, term, block, postings)
-    SELECT conversation, e.term, e.block, string_agg(e.posting, '' ORDER BY e.at)
+    INSERT INTO turnfold.index_postings AS p (conversation_id, term, block, postings, user_id)
+    SELECT conversation, e.term, e.block, string_agg(e.posting, '' ORDER BY e.at), owner
     FROM (
         SELECT at, substr(pending, at + 1, 4) AS term, substr(pending, at + 5, 4) AS posting,
                get_byte(pending, at + 4) * 512 + get_byte(pending, at + 5) * 2 + get_byte(pending, at + 6) / 128 AS block
