@@ -12,7 +12,16 @@ from typing import Any
 
 from benchmarks.harness import servers, sql
 
-SHARING: tuple[str, ...] = ("request_path", "pools", "inline", "workers", "fold_cpu", "load", "scale", "sizes")
+SHARING: tuple[str, ...] = (
+    "request_path",
+    "pools",
+    "inline",
+    "workers",
+    "fold_cpu",
+    "load",
+    "scale",
+    "sizes",
+)
 SHARING += ("fairness",)
 ALONE = ("recall",)  # starts its own servers
 PACKAGES = ("psycopg", "sqlalchemy", "celery", "langchain", "langchain-postgres", "openai-agents")

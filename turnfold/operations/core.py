@@ -174,7 +174,7 @@ class Operations:
             check_number(recall_tokens, "recall_tokens")
         if query is not None:
             check_query(query, self.settings)
-        _check_scope(scope)
+        check_scope(scope)
         count = self._resources.count
         most = max_tokens and min(max_tokens, MAX_SEQ)
         read = yield from read_view(id, count, fits=True, max_tokens=most)
@@ -265,7 +265,7 @@ class Operations:
     def search(self, id: str, query: str, limit: int, scope: str = "conversation") -> Program[list[Turn]]:
         query = check_query(query, self.settings)
         id, limit = self.key(id), check_number(limit, "limit")
-        others = (yield from self._read_others(id, True)) if _check_scope(scope) == "user" else None
+        others = (yield from self._read_others(id, True)) if check_scope(scope) == "user" else None
         return (yield from _as_written(search(id, query, limit, self._encoder, others)))
 
     def compact(self, id: str) -> Program[None]:
@@ -329,7 +329,7 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 1.3, 0.2)
 
 
-def _check_scope(scope: object) -> object:
+def check_scope(scope: object) -> object:
     if scope not in ("conversation", "user"):
         raise InvalidMessage('scope is neither "conversation" nor "user"; pass one of these.')
     return scope
