@@ -145,7 +145,7 @@ def test_a_forgotten_fact_leaves_at_once_and_never_returns(tf, sql, summary, mod
         assert all(word in summary() for word in ("My name is Ada", "QX7-4418", "in Bergen", "crates"))
         assert "My name is Ada. My order number is QX7-4418." in text_of(context)
 
-    second_try = model.hold()
+    second_try = model.hold(PROSE)
     tf.forget(peanuts.id)
     tf.forget(peanuts.id)
     check()
