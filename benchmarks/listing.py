@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 
 from benchmarks.harness import Servers, medians, message, ratio, servers
 from turnfold import Turnfold
@@ -17,6 +18,7 @@ from turnfold.storage import listing
 COUNT = 500
 ACTIVE = (0, 100, 1000)
 CHATS = 200
+UNSYNCED = "-c synchronous_commit=off"  # no append is timed
 
 # All within a few seconds, as a hurried import would leave them. Nine in ten are one tenant's.
 FILL = """
@@ -41,14 +43,14 @@ SELECT id, user_id, title, metadata, created_at, updated_at, last_seq FROM bare
 WHERE tenant = 'acme' {} ORDER BY updated_at DESC, id DESC LIMIT 50
 """
 UPDATES = """
-SELECT n_tup_upd, n_tup_hot_upd FROM pg_stat_xact_user_tables
-WHERE relid = 'turnfold.conversations'::regclass
+SELECT pg_stat_get_xact_tuples_updated(relation), pg_stat_get_xact_tuples_hot_updated(relation)
+FROM CAST('turnfold.conversations' AS regclass) relation
 """
 
 
 def run(servers: Servers, size: int = 1_000_000) -> dict[str, Any]:
     url = servers.database()
-    with psycopg.connect(url, autocommit=True) as bare, Turnfold(url) as tf:
+    with psycopg.connect(url, autocommit=True) as bare, Turnfold(make_conninfo(url, options=UNSYNCED)) as tf:
         bare.execute(FILL, {"size": size, "users": max(size // 200, 1)})
         bare.execute(BARE)
         bare.execute("VACUUM ANALYZE")
@@ -97,7 +99,7 @@ def _share_in_place(client: Turnfold, url: str, ids: list[str], appends: int) ->
     """The chats are interleaved, and each append commits by itself."""
     order = random.Random(0).sample(ids * appends, len(ids) * appends)
     updates = in_place = 0
-    with psycopg.connect(url, options="-c synchronous_commit=off") as connection:
+    with psycopg.connect(url, options=UNSYNCED) as connection:
         for n, id in enumerate(order):
             [before] = connection.execute(UPDATES)
             client.append(id, message(n), connection=connection)

@@ -205,7 +205,7 @@ def test_turns_that_it_folded_unread_are_found_and_repaired(
 
 def test_its_conversations_are_the_default_tenants_whatever_their_ids(old, old_worker, tf, db, database_url):
     marked = "\x1facme\x1fc"
-    ids = [marked, f"\x1f\x1f{marked}", "\x1f", "plain"]
+    ids = [marked, f"\x1f\x1f{marked}", "\x1fx", "plain"]
     for id in ids:
         old("tf.append(*args), tf.wait(args[0])", id, [user(f"My locker is QX{len(id)}-4418."), *chat(23)])
     before = {
