@@ -1,3 +1,4 @@
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from tests.support import eventually
 from tests.support.model import Reply
 from turnfold import InvalidMessage, Usage
+from turnfold.storage.database import Database
+from turnfold.worker.meter import Meter
 
 
 def test_every_call_counts_for_its_tenant_and_outlives_the_conversation(tf, chat, model, start_worker, sql):
@@ -36,3 +39,16 @@ def test_every_call_counts_for_its_tenant_and_outlives_the_conversation(tf, chat
     assert acme.usage(day + timedelta(1)) == tf.tenant("globex").usage() == []
     with pytest.raises(InvalidMessage, match="since is of type str"):
         acme.usage("yesterday")
+
+
+def test_tokens_that_postgres_refuses_are_written_later(tf, sql):
+    with closing(Database(tf.settings)) as database:
+        meter = Meter(database)
+        call = meter.count_call("default", "default", "m")
+        sql("ALTER TABLE turnfold.usage RENAME TO away")
+        meter.count_tokens(call, 100, 7)
+        sql("ALTER TABLE turnfold.away RENAME TO usage")
+        assert tf.usage() == [Usage(call.day, "m", 1, 0, 0)]
+        meter.flush()
+        meter.flush()
+    assert tf.usage() == [Usage(call.day, "m", 1, 100, 7)]
