@@ -23,15 +23,16 @@ from turnfold.messages.tokens import counter
 from turnfold.plugins import load_plugins
 from turnfold.policy import engine
 from turnfold.policy.definition import stored_policy
+from turnfold.policy.endpoints import DEFAULT_ENDPOINT
 from turnfold.policy.fold import plan
 from turnfold.policy.goals import Fit
 from turnfold.settings import DEFAULT_MODEL, LOCAL_MODEL, Settings
-from turnfold.storage import folds, inspection, status
+from turnfold.storage import endpoints, folds, inspection, status
 from turnfold.storage.backlog import read_backlog
 from turnfold.storage.statement import Program
 from turnfold.storage.status import Record
 from turnfold.storage.views import read_view
-from turnfold.tenants import DEFAULT, Tenant
+from turnfold.tenants import DEFAULT, Tenant, split_key
 
 
 @click.command("explain")
@@ -76,12 +77,19 @@ def _pool(lease: folds.Lease, settings: Settings) -> Program[Record]:
     model, limit = settings.model or DEFAULT_MODEL, settings.calls_per_minute
     if workers:
         model, limit = workers[-1]["model"], workers[-1]["calls_per_minute"]
-    used = (yield from status.provider())["quota_used"]
+    endpoint = yield from endpoints.name_for(lease.conversation_id)
+    if endpoint != DEFAULT_ENDPOINT:
+        declared = (yield from status.named_endpoints()).get(endpoint, {"model": "unknown"})
+        model, limit = declared["model"], declared.get("calls_per_minute")
+    tenant, _ = split_key(lease.conversation_id)
+    calls_left, cause = yield from endpoints.calls_left(tenant, endpoint, limit, begun=False)
     return {
         "workers": len(workers),
         "model": model,
         "calls_per_minute": limit,
-        "calls_left": None if limit is None else max(0, limit - used),
+        "calls_left": calls_left,
+        "limited_by": cause,
+        "endpoint": endpoint,
         "paused_seconds": lease.provider_paused,
     }
 
@@ -196,10 +204,13 @@ def _describe_pool(pool: Record) -> str:
     calls = "no limit on calls"
     if pool["paused_seconds"]:
         calls = f"paused for {duration(pool['paused_seconds'])}"
+    elif pool["limited_by"] not in (None, "endpoint"):
+        calls = f"{counted(pool['calls_left'], 'call')} left under the tenant's {pool['limited_by']}"
     elif pool["calls_left"] is not None:
         calls = f"{pool['calls_left']:,} of {counted(pool['calls_per_minute'], 'call')} left this minute"
     workers = counted(pool["workers"], "worker") if pool["workers"] else "no worker; by the settings here"
-    return f"{workers}, model {pool['model']}, {calls}"
+    place = "" if pool["endpoint"] == DEFAULT_ENDPOINT else f" at the endpoint {pool['endpoint']}"
+    return f"{workers}, model {pool['model']}{place}, {calls}"
 
 
 def _print_decision(lines: list[tuple[str, str]], decision: Record | None) -> None:

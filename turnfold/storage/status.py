@@ -143,8 +143,8 @@ def workers() -> Program[list[Record]]:
     return scalar(select(as_records(_WORKERS)))
 
 
-def provider() -> Program[Record]:
-    return scalar(select(as_record(_PROVIDER)))
+def named_endpoints() -> Program[dict[str, Record]]:
+    return {each["name"]: each for each in (yield from scalar(select(as_records(ENDPOINTS))))}
 
 
 def totals(tenant: Tenant | None = None) -> Program[Record]:
