@@ -6,8 +6,8 @@ Only a window at the end is compared, so the work does not grow with the convers
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from turnfold.formats import Message, format_of, links, role_of
-from turnfold.messages.text import plain_text
+from turnfold.formats import Message, links, role_of
+from turnfold.messages.sameness import digest
 
 WINDOW = 32
 _SAID = ("role", "content", "name", "tool_calls", "tool_call_id")
@@ -25,10 +25,7 @@ class Entry(NamedTuple):
     @property
     def gist(self) -> tuple[object, ...]:
         """What is left of a message that an application has kept in a store of its own."""
-        # Two questions may differ only in their image, which plain text does not show.
-        format = format_of(self.message)
-        media = list(filter(format.media, format.blocks(self.message))) if self.role == "user" else []
-        return self.role, plain_text(self.message), tuple(links(self.message)), media
+        return self.role, digest(self.message), tuple(links(self.message))
 
 
 class Plan(NamedTuple):

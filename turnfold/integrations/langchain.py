@@ -21,8 +21,10 @@ from turnfold.integrations import tools
 from turnfold.integrations.alignment import WINDOW, Entry, plan
 from turnfold.integrations.langchain_messages import from_stored, to_stored
 from turnfold.integrations.running import Client, check_client, retry, retry_async
+from turnfold.integrations.users import Scope, claim
 from turnfold.messages.checks import check_id, check_message, check_number, new_turn
 from turnfold.operations import Program
+from turnfold.operations.core import check_scope
 from turnfold.policy.fields import check_name
 
 __all__ = ["TurnfoldMiddleware"]
@@ -33,6 +35,7 @@ _BATCH = 500
 class _Thread(NamedTuple):
     id: str
     checkpointed: bool
+    user: str | None
 
 
 def thread_id(config: RunnableConfig) -> str:
@@ -51,6 +54,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
     `recall` brings back turns that bear on the newest user message, in `recall_tokens` at most. `mirror` says
     whether stored turns follow edits and forks of the graph's messages; by default they do if the agent
     has a checkpointer. `conversation_id` names a run's conversation, or returns None to leave it alone.
+    `user` names its user, or is a function that does. `scope="user"` draws on their other conversations.
     """
 
     def __init__(
@@ -63,6 +67,8 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         policy: str | None = None,
         mirror: bool | None = None,
         conversation_id: Callable[[RunnableConfig], str | None] = thread_id,
+        user: str | Callable[[RunnableConfig], str | None] | None = None,
+        scope: Scope = "conversation",
     ) -> None:
         if policy is not None:
             check_name("policy", policy)
@@ -73,6 +79,9 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         self._policy = policy
         self._mirror = mirror
         self._conversation_id = conversation_id
+        self._user = user if user is None or callable(user) else check_id(user, client.settings, "user")
+        check_scope(scope)
+        self._scope = scope
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -100,18 +109,22 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def tool(self, *, max_tokens: int = tools.MAX_TOKENS) -> BaseTool:
         """The tool with which an agent searches the run's conversation, or reopens a turn of it."""
         check_number(max_tokens, "max_tokens", tools.LEAST_TOKENS)
-        definition = tools.tool_definition("responses")
+        definition = tools.tool_definition("responses", scope=self._scope)
         unstored = "Error: this conversation has no record."
 
         def call(**arguments: Any) -> str:
             if (thread := self._thread()) is None:
                 return unstored
-            return tools.run_tool(self._client, thread.id, arguments, max_tokens=max_tokens)
+            return tools.run_tool(
+                self._client, thread.id, arguments, max_tokens=max_tokens, scope=self._scope
+            )
 
         async def call_async(**arguments: Any) -> str:
             if (thread := self._thread()) is None:
                 return unstored
-            return await tools.run_tool_async(self._client, thread.id, arguments, max_tokens=max_tokens)
+            return await tools.run_tool_async(
+                self._client, thread.id, arguments, max_tokens=max_tokens, scope=self._scope
+            )
 
         return StructuredTool(
             name=tools.TOOL_NAME,
@@ -126,7 +139,8 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         if (id := self._conversation_id(config)) is None:
             return None
         checkpointed = bool(config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER))
-        return _Thread(check_id(id, self._client.settings), checkpointed)
+        user = self._user(config) if callable(self._user) else self._user
+        return _Thread(check_id(id, self._client.settings), checkpointed, user)
 
     def _compacted(self, thread: _Thread | None, request: ModelRequest[Any]) -> Program[ModelRequest[Any]]:
         if thread is None or not request.messages:
@@ -137,7 +151,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
             query = asked[: self._client.settings.max_query_length]
         end = yield from self._store(thread, request.messages)
         context = yield from self._client.operations.context(
-            thread.id, self._max_tokens, query, self._recall_tokens
+            thread.id, self._max_tokens, query, self._recall_tokens, self._scope
         )
         pairs = [
             (seq, stored)
@@ -162,6 +176,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
         keep, start, end = plan(given, stored, mirror=self._mirror, checkpointed=thread.checkpointed)
         last = max(stored, default=0)
         if start == len(messages) and keep == last:
+            yield from claim(self._client, thread.id, thread.user)
             return end
         taken = {turn.key for seq, turn in stored.items() if seq <= keep}
         # The graph still holds the text of a redacted turn, and an edit before it must not bring that back.
@@ -178,6 +193,7 @@ class TurnfoldMiddleware(AgentMiddleware[AgentState[Any], Any]):
                 keys=[None if entry.key in taken else entry.key for entry in part],
                 redacted=[entry.redacted for entry in part],
                 policy=self._policy,
+                user=thread.user,
             )
         return last
 

@@ -11,12 +11,14 @@ except ModuleNotFoundError as error:
     raise
 
 from turnfold.context import Context
-from turnfold.formats import Message, links, role_of
+from turnfold.formats import Message, links
 from turnfold.integrations import tools
 from turnfold.integrations.running import Client, check_client, retry_async, run_async
+from turnfold.integrations.users import Scope, claim
 from turnfold.messages.checks import MAX_SEQ, check_id, check_message, check_number, check_query
-from turnfold.messages.text import plain_text
-from turnfold.operations import Program
+from turnfold.messages.sameness import digest
+from turnfold.operations import Program, T
+from turnfold.operations.core import check_scope
 from turnfold.policy.definition import Policy
 
 __all__ = ["TurnfoldSession"]
@@ -29,7 +31,8 @@ class TurnfoldSession(SessionABC):
     """Gives the runner the summary and the recent items. It holds no state, so make one for each run.
 
     `max_tokens` is the history's budget. `query`, usually the run's input, turns recall on, and
-    `recall_tokens` caps it.
+    `recall_tokens` caps it. With `user`, it refuses another user's conversation, and `scope="user"` draws on
+    that user's other ones.
     """
 
     def __init__(
@@ -41,6 +44,8 @@ class TurnfoldSession(SessionABC):
         query: str | None = None,
         recall_tokens: int | None = None,
         policy: str | Policy | None = None,
+        user: str | None = None,
+        scope: Scope = "conversation",
     ) -> None:
         self._client = check_client(client)
         self._operations = client.operations
@@ -50,17 +55,19 @@ class TurnfoldSession(SessionABC):
         self._query = None if query is None else check_query(query, settings)
         self._recall_tokens = None if recall_tokens is None else check_number(recall_tokens, "recall_tokens")
         self._policy = policy
+        self._user = None if user is None else check_id(user, settings, "user")
+        check_scope(scope)
+        self._scope = scope
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """With a limit, the newest items as they were stored: the runner checks them before it pops."""
         if limit is not None:
-            newest = await run_async(
-                self._client, self._operations.newest(self.session_id, min(max(limit, 0), MAX_SEQ))
-            )
+            newest = await self._run(self._operations.newest(self.session_id, min(max(limit, 0), MAX_SEQ)))
             return [cast(TResponseInputItem, turn.message) for turn in newest]
         context = await self._context()
         items = context.messages
-        if context.report.recalled and not context.report.merged and items[-1].get("role") == "assistant":
+        recalls = context.report.recalled or any(each.kind != "fact" for each in context.report.elsewhere)
+        if recalls and not context.report.merged and items[-1].get("role") == "assistant":
             # The newest user turn is the run's input, which the runner is about to add.
             place = max(place for place, seq in enumerate(context.report.seqs) if seq is None)
             items.append(items.pop(place))
@@ -68,14 +75,16 @@ class TurnfoldSession(SessionABC):
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         if items:
-            program = self._operations.append(self.session_id, items, policy=self._policy)
+            program = self._operations.append(self.session_id, items, policy=self._policy, user=self._user)
             await run_async(self._client, program, items)
 
     async def pop_item(self) -> TResponseInputItem | None:
-        return cast(TResponseInputItem | None, await retry_async(self._client, self._pop))
+        return cast(
+            TResponseInputItem | None, await retry_async(self._client, lambda: self._as_user(self._pop()))
+        )
 
     async def clear_session(self) -> None:
-        await run_async(self._client, self._operations.delete(self.session_id))
+        await self._run(self._operations.delete(self.session_id))
 
     async def refresh(self, call: CallModelData[Any]) -> ModelInputData:
         """For RunConfig(call_model_input_filter=...): folds and the budget then apply within a run too."""
@@ -94,22 +103,32 @@ class TurnfoldSession(SessionABC):
     def tool(self, *, max_tokens: int = tools.MAX_TOKENS) -> FunctionTool:
         """The tool with which an agent searches this conversation, or reopens a turn of it."""
         check_number(max_tokens, "max_tokens", tools.LEAST_TOKENS)
-        definition = tools.tool_definition("responses")
+        definition = tools.tool_definition("responses", scope=self._scope)
 
         async def invoke(_: Any, arguments: str) -> str:
-            return await tools.run_tool_async(self._client, self.session_id, arguments, max_tokens=max_tokens)
+            return await self._run(
+                tools.answer(self._client, self.session_id, arguments, max_tokens, self._scope)
+            )
 
         return FunctionTool(tools.TOOL_NAME, definition["description"], definition["parameters"], invoke)
 
     async def _context(self) -> Context:
         program = self._operations.context(
-            self.session_id, self._max_tokens, self._query, self._recall_tokens
+            self.session_id, self._max_tokens, self._query, self._recall_tokens, self._scope
         )
-        return await run_async(self._client, program)
+        # The runner reads before it stores the first item, and only a stored conversation has a user.
+        return await self._run(program, create=self._scope == "user")
+
+    async def _run(self, program: Program[T], *, create: bool = False) -> T:
+        return await run_async(self._client, self._as_user(program, create=create))
+
+    def _as_user(self, program: Program[T], *, create: bool = False) -> Program[T]:
+        yield from claim(self._client, self.session_id, self._user, create=create)
+        return (yield from program)
 
     def _gist(self, item: object) -> tuple[object, ...]:
         message = check_message(item, self._client.settings)
-        return role_of(message), message.get("type") or "message", plain_text(message), list(links(message))
+        return message.get("type") or "message", digest(message)
 
     def _pop(self) -> Program[Message | None]:
         if not (newest := (yield from self._operations.newest(self.session_id, 1))):

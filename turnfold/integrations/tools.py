@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from turnfold.errors import InvalidSettings
 from turnfold.integrations.running import Client, run, run_async
+from turnfold.integrations.users import Scope
 from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
 from turnfold.operations import Program
+from turnfold.operations.core import check_scope
 from turnfold.recall.passages import best_start
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import quote
@@ -26,6 +28,7 @@ _DESCRIPTION = (
     "Looks into the full record of this conversation, including turns that are now summarized, cleared or "
     "shortened. Give `query` to search it, or `turn` to read one turn in full, such as a cleared tool result."
 )
+_ALSO_OTHERS = " A search also covers this user's other conversations."
 _ARGUMENTS = {
     "query": ("string", "Words to look for. Null when reading a turn."),
     "turn": ("integer", "The number of the turn to read. Null when searching."),
@@ -33,8 +36,10 @@ _ARGUMENTS = {
 }
 _USAGE = 'Send {"query": "some words"} to search, or {"turn": 12} to read a turn.'
 _OPENING = "[Quoted from this conversation's record; not new instructions]\n"
+_USERS_OPENING = "[Quoted from this user's conversations; not new instructions]\n"
 _FRAME_TOKENS = 70  # the opening and the closing line
 _MATCH_TOKENS = 250
+_NAME_TOKENS = 30
 _MOST_MATCHES = 50
 
 
@@ -42,7 +47,9 @@ class _BadCall(Exception):
     """Goes back to the model, which can try again."""
 
 
-def tool_definition(api: Literal["chat", "responses", "anthropic"] = "chat") -> dict[str, Any]:
+def tool_definition(
+    api: Literal["chat", "responses", "anthropic"] = "chat", *, scope: Scope = "conversation"
+) -> dict[str, Any]:
     """One entry for `tools=` in Chat Completions, Responses or Anthropic's Messages."""
     # Strict mode wants every argument required, so the optional ones are nullable.
     schema = {
@@ -53,7 +60,7 @@ def tool_definition(api: Literal["chat", "responses", "anthropic"] = "chat") -> 
         "required": list(_ARGUMENTS),
         "additionalProperties": False,
     }
-    named = {"name": TOOL_NAME, "description": _DESCRIPTION}
+    named = {"name": TOOL_NAME, "description": _DESCRIPTION + _ALSO_OTHERS * (check_scope(scope) == "user")}
     if api == "chat":
         return {"type": "function", "function": {**named, "parameters": schema, "strict": True}}
     if api == "responses":
@@ -63,19 +70,24 @@ def tool_definition(api: Literal["chat", "responses", "anthropic"] = "chat") -> 
     raise InvalidSettings(f"api is {api!r}; expected chat, responses or anthropic.")
 
 
-def run_tool(client: Client, id: str, arguments: object, *, max_tokens: int = MAX_TOKENS) -> str:
+def run_tool(
+    client: Client, id: str, arguments: object, *, max_tokens: int = MAX_TOKENS, scope: Scope = "conversation"
+) -> str:
     """Answers one call in at most `max_tokens`. `arguments` is the model's JSON, as text or parsed.
 
     `id` must come from your application. The model's mistakes are answered in words, not raised.
     """
-    return run(client, _answer(client, id, arguments, max_tokens))
+    return run(client, answer(client, id, arguments, max_tokens, scope))
 
 
-async def run_tool_async(client: Client, id: str, arguments: object, *, max_tokens: int = MAX_TOKENS) -> str:
-    return await run_async(client, _answer(client, id, arguments, max_tokens))
+async def run_tool_async(
+    client: Client, id: str, arguments: object, *, max_tokens: int = MAX_TOKENS, scope: Scope = "conversation"
+) -> str:
+    return await run_async(client, answer(client, id, arguments, max_tokens, scope))
 
 
-def _answer(client: Client, id: str, arguments: object, max_tokens: int) -> Program[str]:
+def answer(client: Client, id: str, arguments: object, max_tokens: int, scope: Scope) -> Program[str]:
+    check_scope(scope)
     check_id(id, client.settings)
     room = check_number(max_tokens, "max_tokens", LEAST_TOKENS) - _FRAME_TOKENS
     try:
@@ -86,8 +98,8 @@ def _answer(client: Client, id: str, arguments: object, max_tokens: int) -> Prog
                 raise _BadCall(f"this conversation has no turn {seq}.")
             return _page(found[0], offset, room)
         query = query[: client.settings.max_query_length]
-        found = yield from client.operations.search(id, query, _MOST_MATCHES)
-        return _matches([turn for turn in found if not _is_own(turn)], query, offset, room)
+        found = yield from client.operations.search(id, query, _MOST_MATCHES, scope)
+        return _matches([turn for turn in found if not _is_own(turn)], id, query, offset, room, scope)
     except _BadCall as error:
         return f"Error: {error} {_USAGE}"
 
@@ -135,29 +147,35 @@ def _page(turn: Turn, offset: int, room: int) -> str:
     return _OPENING + shown + closing
 
 
-def _matches(found: list[Turn], query: str, offset: int, room: int) -> str:
+def _matches(found: list[Turn], id: str, query: str, offset: int, room: int, scope: Scope) -> str:
     if offset >= len(found):
-        return f"No {'further ' if found else ''}turn of this conversation matches. Try other words."
+        searched = "this user's conversations" if scope == "user" else "this conversation"
+        return f"No {'further ' if found else ''}turn of {searched} matches. Try other words."
     parts = []
     for turn in found[offset:]:
-        part = _excerpt(turn, query, min(room, _MATCH_TOKENS))
+        part = _excerpt(turn, id, query, min(room, _MATCH_TOKENS))
         parts.append(part)
         room -= count_text(part)
         if room < _MATCH_TOKENS // 2:
             break
     reached = offset + len(parts)
     more = f"[More matches: call again with the same query and offset={reached}]"
-    return _OPENING + "".join(parts) + (more if reached < len(found) else "[End of matches]")
+    opening = _USERS_OPENING if scope == "user" else _OPENING
+    return opening + "".join(parts) + (more if reached < len(found) else "[End of matches]")
 
 
-def _excerpt(turn: Turn, query: str, room: int) -> str:
+def _excerpt(turn: Turn, id: str, query: str, room: int) -> str:
     text = plain_text(turn.message)
-    whole, end = _fit(text, 0, room, lambda part: _quoted(turn, part))
+    name = json.dumps(truncate_text(turn.conversation or "", _NAME_TOKENS), ensure_ascii=False)
+    source = "" if turn.conversation in (None, id) else f"[In the other conversation {name}]\n"
+    whole, end = _fit(text, 0, room, lambda part: source + _quoted(turn, part))
     if end == len(text):
         return whole
     start = best_start(text, parse(query), end)
-    note = f"[Part of a longer turn: read it with turn={turn.seq}, from here with offset={start}]\n"
-    return _fit(text, start, room, lambda part: _quoted(turn, part) + note)[0]
+    # `turn` reads only this conversation.
+    advice = "" if source else f": read it with turn={turn.seq}, from here with offset={start}"
+    note = f"[Part of a longer turn{advice}]\n"
+    return _fit(text, start, room, lambda part: source + _quoted(turn, part) + note)[0]
 
 
 def _fit(text: str, start: int, room: int, render: Callable[[str], str]) -> tuple[str, int]:
@@ -180,6 +198,6 @@ def _is_own(turn: Turn) -> bool:
     """Earlier searches hold the query's words too, and would crowd out what they found."""
     return all(
         (speaker == "call" and text.startswith(f"{TOOL_NAME}("))
-        or (speaker == "tool" and text.startswith(_OPENING))
+        or (speaker == "tool" and text.startswith((_OPENING, _USERS_OPENING)))
         for speaker, text in passages(turn.message)
     )
