@@ -7,6 +7,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
+from tests.integrations.scripting import doc_blocks
 from tests.support.branches import WAITING, faults, said
 from tests.support.chats import assistant, chat, system, user
 from turnfold import (
@@ -128,6 +129,12 @@ def test_a_fork_keeps_what_was_added_by_its_turn_and_all_that_was_forgotten(tf):
         known = [fact.text for fact in tf.facts(f"at{seq}")]
         assert sorted(text for text in known if "Ann" in text) == sorted(added)
         assert "ZX-7001" not in str(known)
+
+
+def test_the_page_on_branches_runs(tf, database_url, monkeypatch):
+    monkeypatch.setenv("TURNFOLD_DATABASE_URL", database_url)
+    exec("\n".join([*doc_blocks("branches.md", "python"), "tf.close()"]), {})
+    assert [each.id for each in tf.conversations(user="ada")] == ["quiz", "quiz-1", "trip-2", "trip"]
 
 
 def test_a_refused_fork_stores_nothing_and_stays_in_its_tenant(tf, sql):
