@@ -22,7 +22,7 @@ SHARING: tuple[str, ...] = (
     "scale",
     "sizes",
 )
-SHARING += ("fairness",)
+SHARING += ("fairness", "branches")
 ALONE = ("recall",)  # starts its own servers
 PACKAGES = ("psycopg", "sqlalchemy", "celery", "langchain", "langchain-postgres", "openai-agents")
 
