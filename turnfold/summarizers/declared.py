@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turnfold.errors import InvalidSettings
 from turnfold.policy.endpoints import DEFAULT_ENDPOINT, ENDPOINT_NAME
@@ -93,7 +93,9 @@ def _parts(full: str) -> tuple[str, str]:
 def _declared(name: str, given: dict[str, str], settings: Settings) -> Declared:
     # Only the deadline is inherited: all else describes the default endpoint, and its key must stay with it.
     inherited = replace(Settings(), call_seconds=settings.call_seconds)
-    values = {key: given.get(field, getattr(inherited, key)) for field, key in _SETTING_OF.items()}
+    values: dict[str, Any] = {
+        key: given.get(field, getattr(inherited, key)) for field, key in _SETTING_OF.items()
+    }
     try:
         own = replace(settings, **values)
         if not own.model:
