@@ -18,6 +18,7 @@ policies = sa.Table(
     required("summary_role", sa.Text),
     required("updated_at", Time, "now()"),
     sa.Column("additions", sa.JSON),  # the fields that release 1 would refuse in `definition`
+    sa.Index("policies_by_key", "name"),  # in the collation "C", as `policy_key` compares
 )
 
 conversations = sa.Table(
@@ -89,6 +90,18 @@ conversations = sa.Table(
         since="0006",
         postgresql_with={"deduplicate_items": "off"},
     ),
+    concurrent_index(
+        "conversations_lanes",
+        _TENANT,
+        "policy",
+        sa.text("GREATEST(due_at, retry_at, lease_until)"),
+        where="due_at IS NOT NULL",
+        since="0006",
+    ),
+    concurrent_index(
+        "conversations_leased", _TENANT, "lease_until", where="lease_until IS NOT NULL", since="0006"
+    ),
+    concurrent_index("conversations_memory", "memory_at", where="memory_at IS NOT NULL", since="0006"),
     sa.Index("conversations_sweep", "sweep_at", postgresql_where=sa.text("sweep_at IS NOT NULL")),
     sa.Index(
         "conversations_quiet", "quiet_at", postgresql_where=sa.text("quiet_at IS NOT NULL AND due_at IS NULL")

@@ -7,6 +7,7 @@ from contextlib import suppress
 import psycopg
 import pytest
 
+from tests.integrations.scripting import doc_blocks
 from tests.support.branches import WAITING, faults, said
 from tests.support.chats import assistant, chat, system, user
 from turnfold import (
@@ -115,6 +116,25 @@ def test_a_fork_keeps_what_holds_at_its_turn_and_calls_no_model(tf, start_worker
     tf.wait("whole")
     assert tf.context("at23").summarized_through == 35
     assert faults(database_url) == []
+
+
+def test_a_fork_keeps_what_was_added_by_its_turn_and_all_that_was_forgotten(tf):
+    tf.append("a", orders(4))
+    tf.remember("a", "Ann likes tea.")
+    tf.append("a", orders(2, 5))
+    tf.remember("a", "Ann has a dog.")
+    tf.forget(next(fact.id for fact in tf.facts("a") if "ZX-7001" in fact.text))
+    for seq, added in [(2, []), (4, ["Ann likes tea."]), (6, ["Ann likes tea.", "Ann has a dog."])]:
+        tf.fork("a", f"at{seq}", seq)
+        known = [fact.text for fact in tf.facts(f"at{seq}")]
+        assert sorted(text for text in known if "Ann" in text) == sorted(added)
+        assert "ZX-7001" not in str(known)
+
+
+def test_the_page_on_branches_runs(tf, database_url, monkeypatch):
+    monkeypatch.setenv("TURNFOLD_DATABASE_URL", database_url)
+    exec("\n".join([*doc_blocks("branches.md", "python"), "tf.close()"]), {})
+    assert [each.id for each in tf.conversations(user="ada")] == ["quiz", "quiz-1", "trip-2", "trip"]
 
 
 def test_a_refused_fork_stores_nothing_and_stays_in_its_tenant(tf, sql):

@@ -386,6 +386,11 @@ BEGIN
 
     last_seq := at_seq;
     IF at_seq < c.last_seq THEN
+        -- A rewind would keep the facts that were added later. What was forgotten stays forgotten.
+        UPDATE turnfold.conversations SET corrections = (
+            SELECT json_agg(item ORDER BY place) FROM json_array_elements(corrections) WITH ORDINALITY i (item, place)
+            WHERE item ->> 'kind' <> 'added' OR (item ->> 'seq')::integer <= at_seq
+        ) WHERE id = branch AND corrections IS NOT NULL;
         due := (turnfold.rewind(branch, at_seq, NULL)).due;
     ELSE
         due := turnfold.reschedule(c, true);
@@ -760,6 +765,258 @@ BEGIN
     RETURN turnfold.reschedule(c, summary IS NOT NULL OR c.last_seq <> seen_last_seq);
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.speakers_day(at timestamptz, utc_offset smallint) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT greatest(-719162, least(2932896, floor((date_part('epoch', at) + 60 * coalesce(utc_offset, 0)) / 86400)))::integer
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_turns_quoted(conversation text, wanted integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', t.seq, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.seq, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(wanted) WITH ORDINALITY w(seq, place), LATERAL (
+                SELECT turnfold.speakers_day(t.created_at, t.utc_offset) AS day, t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.turns t WHERE t.conversation_id = conversation AND t.seq = w.seq AND NOT t.redacted LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.index_merge(conversation text) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    pending bytea;
+    owner constant text := (SELECT c.user_id FROM turnfold.conversations c WHERE c.id = conversation);
+BEGIN
+    WITH taken AS (
+        DELETE FROM turnfold.index_batches b WHERE b.conversation_id = conversation RETURNING b.first_seq, b.entries
+    )
+    SELECT string_agg(entries, '' ORDER BY first_seq) INTO pending FROM taken;
+
+    INSERT INTO turnfold.index_postings AS p (conversation_id, term, block, postings, user_id)
+    SELECT conversation, e.term, e.block, string_agg(e.posting, '' ORDER BY e.at), owner
+    FROM (
+        SELECT at, substr(pending, at + 1, 4) AS term, substr(pending, at + 5, 4) AS posting,
+               get_byte(pending, at + 4) * 512 + get_byte(pending, at + 5) * 2 + get_byte(pending, at + 6) / 128 AS block
+        FROM generate_series(0, length(pending) - 8, 8) at
+    ) e
+    GROUP BY e.term, e.block
+    ON CONFLICT (conversation_id, term, block) DO UPDATE SET postings = p.postings || excluded.postings;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.folds_running(tenant_name text) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+BEGIN
+    RETURN (SELECT count(*) FROM turnfold.conversations WHERE turnfold.tenant_of(id) = tenant_name AND lease_until > now());
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lanes(after_tenant text, after_policy text, most integer, enough integer, quotas json)
+RETURNS TABLE (
+    tenant text, policy text, endpoint text, running integer, free_slots integer, calls integer, shared_calls integer
+)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
+DECLARE
+    at_tenant text COLLATE "C" := after_tenant;
+    at_policy text COLLATE "default" := after_policy;
+    counted text;
+    wrapped boolean := false;
+    paused boolean;
+    l turnfold.tenant_limits;
+    some_id text;
+BEGIN
+    WHILE most > 0 LOOP
+        SELECT turnfold.tenant_of(c.id), c.policy, c.id INTO at_tenant, at_policy, some_id FROM turnfold.conversations c
+        WHERE c.due_at IS NOT NULL AND (turnfold.tenant_of(c.id), c.policy) > (at_tenant, at_policy)
+            AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
+        ORDER BY turnfold.tenant_of(c.id), c.policy LIMIT 1;
+        IF NOT FOUND THEN
+            EXIT WHEN wrapped;
+            wrapped := true;
+            at_tenant := '';
+            at_policy := '';
+            CONTINUE;
+        END IF;
+        EXIT WHEN wrapped AND (at_tenant, at_policy) > (after_tenant, after_policy);
+        IF at_tenant IS DISTINCT FROM tenant THEN
+            EXIT WHEN enough <= 0;
+            SELECT * INTO l FROM turnfold.tenant_limits t WHERE t.tenant = at_tenant;
+            running := turnfold.folds_running(at_tenant);
+            free_slots := l.slots - least(running, l.slots);
+        END IF;
+        tenant := at_tenant;
+        policy := at_policy;
+        endpoint := turnfold.endpoint_of(some_id, policy);
+        SELECT greatest(e.paused_until, e.probe_until) > now() INTO paused FROM turnfold.endpoints e WHERE e.name = endpoint;
+        calls := CASE WHEN paused THEN 0 END;
+        shared_calls := calls;
+        IF paused IS NOT TRUE AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
+            SELECT q.calls, q.shared INTO calls, shared_calls
+            FROM turnfold.calls_left(tenant, endpoint, (quotas ->> endpoint)::integer, false) q;
+        END IF;
+        IF running = 0 AND 0 IS DISTINCT FROM least(calls, free_slots) AND tenant IS DISTINCT FROM counted THEN
+            enough := enough - 1;
+            counted := tenant;
+        END IF;
+        most := most - 1;
+        RETURN NEXT;
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lock_in_lane(tenant_name text, policy_name text, most integer, live boolean, queued text[])
+RETURNS text[]
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    nearest constant integer := most + CASE WHEN queued IS NULL THEN 20 ELSE 200 END;
+    ids text[];
+BEGIN
+    IF most <= 0 THEN
+        RETURN '{}';
+    ELSIF live THEN
+        ids := ARRAY(
+            SELECT id FROM (
+                SELECT id, updated_at FROM turnfold.conversations
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                    AND greatest(due_at, retry_at, lease_until) <= now()
+                    AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
+                ORDER BY greatest(due_at, retry_at, lease_until) DESC LIMIT nearest
+            ) near ORDER BY updated_at DESC
+        );
+    ELSE
+        ids := ARRAY(
+            SELECT id FROM (
+                SELECT id, due_at FROM turnfold.conversations
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                    AND greatest(due_at, retry_at, lease_until) <= now()
+                    AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
+                ORDER BY greatest(due_at, retry_at, lease_until) LIMIT nearest
+            ) near ORDER BY due_at
+        );
+    END IF;
+    RETURN ARRAY(
+        SELECT locked.id FROM unnest(ids) near (id), LATERAL (
+            SELECT c.id FROM turnfold.conversations c
+            WHERE c.id = near.id AND num_nonnulls(c.due_at) = 1 AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
+                AND (queued IS NULL OR c.sweep_at <= now())
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) locked LIMIT most
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.sweep_lane(
+    tenant_name text, policy_name text, most integer, live integer, queued text[], again_seconds double precision
+) RETURNS SETOF text
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    ids text[] := turnfold.lock_in_lane(tenant_name, policy_name, live, true, queued);
+BEGIN
+    ids := ids || turnfold.lock_in_lane(tenant_name, policy_name, most - cardinality(ids), false, queued || ids);
+    UPDATE turnfold.conversations SET sweep_at = now() + make_interval(secs => again_seconds) WHERE id = ANY (ids);
+    RETURN QUERY SELECT unnest(ids);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lease_next(
+    named text, last_tenant text, quotas json, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own constant text := turnfold.tenant_of(named);
+    lane record;
+    other text;
+BEGIN
+    -- A fold with no call to make is soon over, and still indexes its turns. So the named one needs none.
+    FOR lane IN
+        SELECT * FROM turnfold.lanes(last_tenant || chr(1), '', 100, 1, quotas) WITH ORDINALITY l
+        WHERE l.free_slots IS DISTINCT FROM 0 AND (l.calls IS DISTINCT FROM 0 OR l.tenant = own)
+        ORDER BY l.running, min(l.ordinality) OVER (PARTITION BY l.tenant), random()
+    LOOP
+        EXIT WHEN lane.tenant = own;
+        other := (turnfold.lock_in_lane(lane.tenant, lane.policy, 1, random() < 0.5, NULL))[1];
+        IF other IS NOT NULL THEN
+            -- Even if its tenant's last slot has just gone: waiting for the named row now would hold this one.
+            RETURN turnfold.lease_within_limits(other, worker_name, lease_seconds, own_analyzer);
+        END IF;
+    END LOOP;
+    RETURN turnfold.lease_within_limits(named, worker_name, lease_seconds, own_analyzer);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.lease_within_limits(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
+DECLARE
+    l turnfold.tenant_limits;
+    state json;
+BEGIN
+    SELECT * INTO l FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation);
+    IF l.slots IS NOT NULL THEN
+        IF turnfold.folds_running(l.tenant) >= l.slots THEN
+            RETURN NULL;
+        END IF;
+        -- The conversation first, since that wait may be long. The write makes claims take turns at any isolation level.
+        PERFORM FROM turnfold.conversations WHERE id = conversation FOR NO KEY UPDATE;
+        UPDATE turnfold.tenant_limits SET slots = slots WHERE tenant = l.tenant;
+        IF turnfold.folds_running(l.tenant) >= l.slots THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    state := turnfold.grant_lease(conversation, worker_name, lease_seconds, own_analyzer);
+    IF state IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT json_build_object(
+            'id', c.id, 'state', state, 'endpoint', turnfold.endpoint_of(c.id, c.policy), 'tenants_endpoint', l.endpoint,
+            'has_own_quota', num_nonnulls(l.calls_per_minute, l.tokens_per_day) > 0
+        ) FROM turnfold.conversations c WHERE c.id = conversation
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
+        SELECT FROM turnfold.conversations WHERE id = conversation AND turnfold.endpoint_of(id, policy) <> 'default'
+    ) THEN
+        RETURN NULL;
+    END IF;
+    RETURN turnfold.grant_lease(conversation, worker_name, lease_seconds, own_analyzer);
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.grant_lease(
+    conversation text, worker_name text, lease_seconds double precision, own_analyzer text
+) RETURNS json
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET lock_timeout = '1s' AS $$
+DECLARE
+    until constant timestamptz := clock_timestamp() + make_interval(secs => lease_seconds);
+    c turnfold.conversations;
+BEGIN
+    UPDATE turnfold.conversations SET
+        lease = gen_random_uuid(), lease_until = until, sweep_at = until, worker = worker_name,
+        -- A lapsed lease counts, or a conversation that kills its workers would go round for ever.
+        strikes = strikes + (lease IS NOT NULL)::integer, parked = parked AND lease IS NULL,
+        -- After one lapse a fold computes alone in its worker, so a second lapse at such a time is its own doing.
+        stalls = CASE WHEN lease IS NOT NULL AND alone THEN 2 ELSE stalls END,
+        alone = CASE WHEN lease IS NOT NULL THEN false END,
+        -- Workers with different analyzers would undo each other's work, so a mixed pool only notes the mix.
+        analyzer = CASE WHEN analyzer = own_analyzer OR turnfold.indexed_through(id) = 0
+            OR turnfold.all_workers_use(own_analyzer) THEN own_analyzer END,
+        reindex_from = CASE
+            WHEN analyzer = own_analyzer OR (own_analyzer IS NOT NULL AND turnfold.indexed_through(id) = 0) THEN reindex_from
+            WHEN turnfold.all_workers_use(own_analyzer) THEN 1 WHEN own_analyzer IS NOT NULL THEN reindex_from END
+    WHERE id = conversation AND due_at IS NOT NULL
+        AND (lease IS NULL OR lease_until < clock_timestamp())
+        AND (retry_at IS NULL OR retry_at <= clock_timestamp())
+    RETURNING * INTO c;
+    RETURN CASE WHEN FOUND THEN turnfold.lease_state(c, own_analyzer IS NULL) END;
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.lease_state(c turnfold.conversations, for_release_1 boolean DEFAULT false) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
@@ -775,11 +1032,11 @@ BEGIN
                     AND s.number = CASE WHEN c.draft_generation IS NULL THEN c.summary ELSE c.draft_summary END
             ),
             'waited', coalesce(date_part('epoch', clock_timestamp() - c.due_at), 0),
-            'pool_failures', p.failures,
-            'pool_pauses', p.pauses,
+            'pool_failures', coalesce(p.failures, 0),
+            'pool_pauses', coalesce(p.pauses, 0),
             'pool_paused', greatest(date_part('epoch', p.paused_until - clock_timestamp()), 0),
             'others_succeeded', coalesce(p.succeeded_at > c.failing_since, false)
-        ) FROM turnfold.pool p WHERE p.id
+        ) FROM turnfold.endpoint_of(c.id, c.policy) asked LEFT JOIN turnfold.endpoints p ON p.name = asked
     );
 END $$;
 
@@ -876,6 +1133,140 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN turnfold.context(conversation_id);
 END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.endpoint_of(conversation text, policy text) RETURNS text
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT p.additions ->> 'endpoint' FROM turnfold.policies p WHERE p.name = turnfold.policy_key(conversation, policy)),
+        (SELECT l.endpoint FROM turnfold.tenant_limits l WHERE l.tenant = turnfold.tenant_of(conversation)),
+        'default'
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_in_minute(endpoint_name text, tenant_name text) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    since constant bigint := floor(date_part('epoch', clock_timestamp())) - 60;
+BEGIN
+    RETURN (
+        SELECT coalesce(sum(calls), 0) FROM turnfold.call_counts
+        WHERE endpoint = endpoint_name AND tenant = tenant_name AND second >= since
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.count_call(endpoint_name text, tenant_name text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    this constant bigint := floor(date_part('epoch', clock_timestamp()));
+BEGIN
+    DELETE FROM turnfold.call_counts WHERE endpoint = endpoint_name AND tenant = tenant_name AND second < this - 60;
+    IF endpoint_name = 'default' AND tenant_name = '' THEN
+        INSERT INTO turnfold.recent_calls AS r VALUES (this, 1) ON CONFLICT (second) DO UPDATE SET calls = r.calls + 1;
+    ELSE
+        INSERT INTO turnfold.call_counts AS r VALUES (endpoint_name, tenant_name, this, 1)
+        ON CONFLICT ON CONSTRAINT call_counts_pkey DO UPDATE SET calls = r.calls + 1;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_left(
+    tenant_name text, endpoint_name text, per_minute integer, begun boolean,
+    OUT calls integer, OUT cause text, OUT shared integer
+)
+LANGUAGE plpgsql AS $$
+DECLARE
+    l turnfold.tenant_limits;
+    own integer;
+BEGIN
+    IF per_minute IS NOT NULL THEN
+        shared := greatest(per_minute - turnfold.calls_in_minute(endpoint_name, ''), 0);
+        calls := shared;
+        cause := 'endpoint';
+        -- Calls come free in bursts, which a tenant with a backlog would take while the others' folds are backing off.
+        IF shared > 0 AND NOT begun THEN
+            own := turnfold.calls_in_minute(endpoint_name, tenant_name);
+            IF own > 0 AND per_minute <= own * (
+                SELECT 1 + nullif(count(*), 0) FROM turnfold.quota_waits w
+                WHERE w.endpoint = endpoint_name AND w.tenant <> tenant_name AND w.until > now()
+            ) THEN
+                calls := 0;
+            END IF;
+        END IF;
+    END IF;
+    SELECT * INTO l FROM turnfold.tenant_limits WHERE tenant = tenant_name;
+    IF l.calls_per_minute IS NOT NULL THEN
+        own := greatest(l.calls_per_minute - turnfold.calls_in_minute('', tenant_name), 0);
+        IF calls IS NULL OR own <= calls THEN
+            calls := own;
+            cause := 'calls_per_minute';
+        END IF;
+    END IF;
+    IF l.tokens_per_day IS NOT NULL AND NOT begun THEN
+        IF l.tokens_per_day <= (
+            SELECT coalesce(sum(u.prompt_tokens + u.completion_tokens), 0) FROM turnfold.usage u
+            WHERE u.tenant = tenant_name AND u.day = timezone('UTC', now())::date
+        ) THEN
+            calls := 0;
+            cause := 'tokens_per_day';
+        END IF;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_model_call(
+    tenant_name text, endpoint_name text, per_minute integer, begun boolean, probe_seconds double precision,
+    failed_attempts integer
+) RETURNS text
+LANGUAGE plpgsql SET lock_timeout = '10s' AS $$
+DECLARE
+    e turnfold.endpoints;
+    has_own_quota boolean;
+    quota record;
+BEGIN
+    PERFORM FROM turnfold.tenant_limits WHERE tenant = tenant_name AND calls_per_minute IS NOT NULL FOR NO KEY UPDATE;
+    has_own_quota := FOUND;
+    SELECT * INTO e FROM turnfold.endpoints WHERE name = endpoint_name AND (per_minute IS NOT NULL OR pauses > 0
+        OR paused_until > clock_timestamp()) FOR NO KEY UPDATE;
+    IF e.paused_until > clock_timestamp() OR (e.pauses > 0 AND e.probe_until > clock_timestamp()) THEN
+        RETURN 'paused';
+    ELSIF e.pauses > 0 AND failed_attempts > 0
+        AND e.paused_until + make_interval(secs => probe_seconds) > clock_timestamp() AND EXISTS (
+            SELECT FROM (
+                SELECT id, policy, attempts FROM turnfold.conversations WHERE sweep_at IS NOT NULL ORDER BY sweep_at LIMIT 100
+            ) waiting WHERE attempts = 0 AND turnfold.endpoint_of(id, policy) = endpoint_name
+        )
+    THEN
+        -- A conversation that has not failed yet goes first, or one that always fails could keep the endpoint paused.
+        RETURN 'paused';
+    END IF;
+    quota := turnfold.calls_left(tenant_name, endpoint_name, per_minute, begun);
+    IF quota.calls = 0 THEN
+        RETURN quota.cause;
+    END IF;
+    IF per_minute IS NOT NULL THEN
+        PERFORM turnfold.count_call(endpoint_name, ''), turnfold.count_call(endpoint_name, tenant_name);
+    END IF;
+    IF has_own_quota THEN
+        PERFORM turnfold.count_call('', tenant_name);
+    END IF;
+    IF e.pauses > 0 THEN
+        -- After a pause, one call finds out for the whole pool whether the endpoint is back.
+        UPDATE turnfold.endpoints SET probe_until = clock_timestamp() + make_interval(secs => probe_seconds)
+        WHERE name = endpoint_name;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.calls_this_minute() RETURNS integer
+LANGUAGE sql AS $$
+    SELECT turnfold.calls_in_minute('default', '')
+$$;
+
+CREATE OR REPLACE FUNCTION turnfold.take_call(per_minute integer, probe_seconds double precision, failed_attempts integer)
+RETURNS double precision
+LANGUAGE sql AS $$
+    SELECT CASE WHEN turnfold.take_model_call('default', 'default', per_minute, true, probe_seconds, failed_attempts) IS NULL
+        THEN 0 ELSE probe_seconds / 10 END
+$$;
 
 CREATE OR REPLACE FUNCTION turnfold.mark_quiet(most integer) RETURNS integer
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -1116,6 +1507,168 @@ BEGIN
     IF FOUND THEN
         DELETE FROM turnfold.user_memory WHERE conversation_id = conversation;
     END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.mark_user_memory(idle_seconds double precision, most integer) RETURNS integer
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    c record;
+    seen integer := 0;
+BEGIN
+    FOR c IN
+        SELECT id, updated_at + make_interval(secs => idle_seconds) AS idle_at FROM turnfold.conversations
+        WHERE memory_at <= now() AND due_at IS NULL ORDER BY memory_at LIMIT most FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        IF c.idle_at > now() AND EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = c.id) THEN
+            UPDATE turnfold.conversations SET memory_at = c.idle_at WHERE id = c.id;
+        ELSE
+            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now() WHERE id = c.id;
+        END IF;
+        seen := seen + 1;
+    END LOOP;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.share_index(conversation text, holder uuid) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    owner text COLLATE "C";
+BEGIN
+    -- As in index_write.
+    PERFORM FROM turnfold.conversations c WHERE c.id = conversation FOR KEY SHARE;
+    SELECT c.user_id INTO owner FROM turnfold.conversations c WHERE c.id = conversation AND c.lease = holder;
+    IF owner IS NULL THEN
+        RETURN;
+    END IF;
+    IF NOT EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = conversation) THEN
+        UPDATE turnfold.index_postings SET user_id = owner WHERE conversation_id = conversation AND user_id IS NULL;
+    END IF;
+    IF EXISTS (SELECT FROM turnfold.conversations c WHERE c.user_id = owner OFFSET 4) THEN
+        PERFORM turnfold.index_merge(conversation);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.store_user_memory(
+    conversation text, holder uuid, seen_memory_at timestamptz, seen_last_seq integer, new_facts text, new_notes text
+) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET lock_timeout = '10s' AS $$
+BEGIN
+    UPDATE turnfold.conversations SET memory_at = CASE WHEN last_seq <> seen_last_seq THEN memory_at END
+    WHERE id = conversation AND lease = holder AND memory_at = seen_memory_at;
+    IF FOUND THEN
+        INSERT INTO turnfold.user_memory (conversation_id, facts, notes, changed_at)
+        VALUES (conversation, new_facts, new_notes, clock_timestamp())
+        ON CONFLICT (conversation_id) DO UPDATE SET facts = excluded.facts, notes = excluded.notes, changed_at = excluded.changed_at;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.others_version(conversation text, most integer, OUT owner text, OUT version text)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    kin uuid;
+BEGIN
+    SELECT c.user_id, c.family INTO owner, kin FROM turnfold.conversations c WHERE c.id = conversation;
+    SELECT sum(hashtextextended(concat(o.id, o.xmin, o.ctid), 0)) INTO version FROM (
+        SELECT c.id, c.xmin, c.ctid FROM turnfold.conversations c
+        WHERE c.user_id = owner AND c.id <> conversation AND (c.family = kin) IS NOT TRUE
+        ORDER BY c.listed_at DESC, c.id DESC LIMIT most
+    ) o;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.shared_turns(one text, other text) RETURNS integer
+LANGUAGE plpgsql STABLE STRICT SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    low integer := 0;
+    high integer := (SELECT min(c.last_seq) FROM turnfold.conversations c WHERE c.id = ANY (ARRAY[one, other]));
+    middle integer;
+BEGIN
+    WHILE low < high LOOP
+        middle := high - (high - low) / 2;
+        IF (SELECT count(DISTINCT turnfold.turn_id(t.id, t.conversation_id, t.seq, t.created_at)) = 1
+            FROM turnfold.turns t WHERE t.conversation_id = ANY (ARRAY[one, other]) AND t.seq = middle)
+        THEN
+            low := middle;
+        ELSE
+            high := middle - 1;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.read_others(conversation text, owner text, most integer, most_turns integer, own_encoder text)
+RETURNS TABLE (
+    id text, began double precision, changed double precision, behind boolean, facts text, notes text,
+    skipped integer, first integer, records bytea, entries bytea, vectors bytea
+)
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    kin constant uuid := (SELECT c.family FROM turnfold.conversations c WHERE c.id = conversation);
+BEGIN
+    RETURN QUERY WITH others AS (
+        SELECT o.*, CASE WHEN o.family IS NOT NULL THEN greatest(
+            0, turnfold.shared_turns(o.id, lag(o.id) OVER forks),
+            turnfold.shared_turns(o.id, nullif(first_value(o.id) OVER forks, o.id))
+        ) ELSE 0 END AS copied
+        FROM (
+            SELECT c.id, c.created_at, c.updated_at, c.memory_at, c.family, c.last_seq, c.leading_turns
+            FROM turnfold.conversations c
+            WHERE c.user_id = owner AND c.id <> conversation AND (c.family = kin) IS NOT TRUE
+            ORDER BY c.listed_at DESC, c.id DESC LIMIT most
+        ) o WINDOW forks AS (PARTITION BY o.family ORDER BY o.updated_at DESC, o.id DESC)
+    ), placed AS (
+        SELECT o.*, greatest(o.copied, sum(o.last_seq - o.copied) OVER newer - most_turns + o.copied)::bigint / 64 AS page
+        FROM others o WINDOW newer AS (ORDER BY o.updated_at DESC, o.id DESC)
+    )
+    SELECT o.id, coalesce(date_part('epoch', o.created_at), 0),
+        date_part('epoch', greatest(m.changed_at, o.memory_at, o.updated_at)), o.memory_at IS NOT NULL, m.facts, m.notes,
+        greatest(o.copied, o.leading_turns), least(o.page * 64, o.last_seq)::integer + 1, pages.records,
+        (SELECT string_agg(b.entries, '' ORDER BY b.first_seq) FROM turnfold.index_batches b
+            WHERE b.conversation_id = o.id AND pages.records IS NOT NULL),
+        pages.vectors
+    FROM placed o LEFT JOIN LATERAL (SELECT * FROM turnfold.user_memory m WHERE m.conversation_id = o.id LIMIT 1) m ON true,
+    LATERAL (
+        SELECT string_agg(p.records, '' ORDER BY p.page) AS records,
+            -- Each page's number and length come before its vectors, as some may have none.
+            string_agg(int4send(p.page) || int4send(length(p.vectors) / 8) || substr(varbit_send(p.vectors), 5), '')
+                FILTER (WHERE p.encoder = own_encoder) AS vectors
+        FROM turnfold.index_outlines p WHERE p.conversation_id = o.id AND p.page >= o.page::integer
+    ) pages
+    ORDER BY o.updated_at DESC, o.id DESC;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.user_lookup(owner text, terms bytea, most_rows integer)
+RETURNS TABLE (term bytea, turns integer, conversations text[], postings bytea[])
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+BEGIN
+    RETURN QUERY SELECT substr(terms, at, 4), (f.bytes / 4)::integer,
+        CASE WHEN f.rows <= most_rows THEN f.ids END, CASE WHEN f.rows <= most_rows THEN f.found END
+    FROM generate_series(1, length(terms), 4) at, LATERAL (
+        SELECT count(*) AS rows, sum(length(p.postings)) AS bytes, array_agg(p.conversation_id) AS ids,
+            array_agg(substr(p.postings, greatest(1, length(p.postings) - 2047))) AS found
+        FROM (
+            SELECT p.conversation_id, p.postings FROM turnfold.index_postings p
+            WHERE p.user_id = owner AND p.term = substr(terms, at, 4) LIMIT most_rows + 1
+        ) p
+    ) f WHERE f.rows > 0;
+END $$;
+
+CREATE OR REPLACE FUNCTION turnfold.user_turns_quoted(owner text, conversations text[], seqs integer[]) RETURNS text
+LANGUAGE plpgsql STABLE SET enable_seqscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT concat('[', string_agg(concat('[', t.place, ',', t.day, ',', t.message, ']'), ','), ']') FROM (
+            SELECT w.place, t.*, sum(t.bytes) FILTER (WHERE t.bytes BETWEEN 16384 AND 16777216) OVER (ORDER BY w.place) AS large
+            FROM unnest(conversations, seqs) WITH ORDINALITY w (id, seq, place), LATERAL (
+                SELECT turnfold.speakers_day(t.created_at, t.utc_offset) AS day, t.message, turnfold.bytes_of(t.message) AS bytes
+                FROM turnfold.conversations c JOIN turnfold.turns t ON t.conversation_id = w.id AND t.seq = w.seq
+                WHERE c.id = w.id AND c.user_id = owner AND NOT t.redacted AND t.role <> 'system' LIMIT 1
+            ) t
+        ) t WHERE t.bytes < 16384 OR greatest(t.bytes, t.large) <= 16777216
+    );
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.write_turns(

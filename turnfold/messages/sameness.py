@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from turnfold.formats import Format, Message, format_of, is_plain, links, role_of
-from turnfold.formats.base import ARGUMENTS, Data, at
+from turnfold.formats.base import ARGUMENTS, Data, Tie, at
 from turnfold.formats.unknown import unknown_text
 from turnfold.text.inline_reasoning import without_reasoning
 
@@ -32,7 +32,7 @@ def digest(message: Message) -> bytes:
     else:
         role = role_of(message)
         said = list(filter(None, _said(message, role)))
-    name = message.get("name") if role != "tool" else None
+    name = message.get("name") if role == "user" else None  # frameworks name a reply after it has come
     # The proxy digests a whole history for each request, and JSON would take most of that time.
     is_text = not name and len(said) == 1 and type(said[0]) is str
     written = f"{role}:{said[0]}" if is_text else _canonical([role, name or None, said])
@@ -49,6 +49,8 @@ def _said(message: Message, role: str) -> list[Any]:
     if audio := at(message, "audio", "id"):
         message = {**message, "audio": {"transcript": str(audio)}}  # a spoken reply is sent back as its id
     format = format_of(message)
+    if Tie.HIDES_CALLS in format.ties(message):
+        return [{"stored by the provider": message.get("id")}]
     said: list[Any] = []
     calls: list[Any] = []  # apart, since clients differ in where they put a reply's text among its calls
     for kind, value, id, name in format.parts(message):
