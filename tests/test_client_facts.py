@@ -174,7 +174,7 @@ def test_a_forgotten_fact_leaves_at_once_and_never_returns(tf, sql, summary, mod
     assert fact(tf, "peanuts").in_context and "I am allergic to peanuts." in summary()
 
 
-def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary, start_worker):
+def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary, model, start_worker):
     tf.append("c", OPENING)
     kept = {each.id for each in tf.facts("c") if not re.search("Bergen|QX7", each.text)}
     tf.forget(fact(tf, "Bergen").id)
@@ -182,14 +182,14 @@ def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary
     assert tf.context("c").messages == OPENING
     assert {each.id for each in tf.facts("c")} == kept
     tf.append("c", [user("Which one was it?"), assistant("Order number: QX7-4418")])
-    start_worker(TURNFOLD_MODEL=None)
+    start_worker(**dict.fromkeys(model.env))
     grow(tf, 16)
     grow(tf)
     tf.forget(fact(tf, "peanuts").id)
     for last_seq in (36, 23):
         tf.rewind("c", last_seq)
         assert "My name is Ada" in summary() and not re.search("Bergen|QX7|peanut", summary())
-    assert fact(tf, "Oslo").replaced_by == 5
+    assert fact(tf, "Oslo").replaced_by == 5 and not model.requests
 
 
 def test_a_fact_is_forgotten_in_every_copy_and_in_later_forks(tf, sql, summary, start_worker):
@@ -213,6 +213,19 @@ def test_a_fact_is_forgotten_in_every_copy_and_in_later_forks(tf, sql, summary, 
             sql("SELECT turnfold.rebuild(%s)", (id,))
             tf.wait(id)
     assert fact(tf, "peanuts", "stranger").in_context
+
+
+def test_a_forgotten_fact_leaves_the_users_other_conversations_at_once(tf):
+    tf.append("c", OPENING, user="ada")
+    tf.append("new", user("Hello."), user="ada")
+    tf.remember("c", "Likes jasmine tea.")
+
+    def shown():
+        return text_of(tf.context("new", max_tokens=2000, query="Am I allergic to peanuts?", scope="user"))
+
+    assert "peanuts" in shown() and "jasmine" in shown()
+    tf.forget(fact(tf, "peanuts").id)
+    assert "peanuts" not in shown() and "QX7-4418" in shown()
 
 
 def test_corrections_join_the_callers_transaction(tf, database_url):

@@ -45,7 +45,7 @@ def listed(view: View, fitted: View, folded: Sequence[Fact], policy: Policy) -> 
     summary = view.summary
     current, notes = memory_now(summary, view.turns, summary.corrections, policy)
     carried = {fact.key for fact in current}
-    facts = {fact.key: fact for fact in (*facts_without(folded, summary.corrections.forgotten), *current)}
+    passed = [f for f in facts_without(folded, summary.corrections.forgotten) if f.key not in carried]
     whole, shown = _Shown(view), _Shown(fitted)
     room = policy.facts_tokens - count_text(summary.facts_text)
 
@@ -62,7 +62,7 @@ def listed(view: View, fitted: View, folded: Sequence[Fact], policy: Policy) -> 
         return "over the facts' token cap" if is_crowded_out else "not judged to be lasting"
 
     found = list(_added(view, fitted, notes))
-    for fact in facts.values():
+    for fact in (*current, *passed):
         if fact.kind != QUESTION:
             withdrawn_in = None if fact.key in carried else _withdrawn_in(fact, notes)
             reason = None if shown.has(fact) else why_not(fact, withdrawn_in)
