@@ -56,7 +56,7 @@ class BareServer(Server):
 
 
 class Caller:
-    """One request, sent again and again on one connection. A full client's own cost would hide the servers'."""
+    """One request, sent again and again on one connection. A full client's cost would hide the server's."""
 
     def __init__(self, port: int, path: str, body: bytes, key: str = "none") -> None:
         head = f"POST {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {key}\r\n"
@@ -82,6 +82,5 @@ class Caller:
 
 
 if __name__ == "__main__":
-    uvicorn.run(
-        bare_app(sys.argv[1]), host=HOST, port=int(sys.argv[2]), access_log=False, server_header=False
-    )
+    app, port = bare_app(sys.argv[1]), int(sys.argv[2])
+    uvicorn.run(app, host=HOST, port=port, access_log=False, server_header=False, timeout_keep_alive=75)

@@ -1,4 +1,4 @@
-"""`context` over HTTP against a bare FastAPI route. Alone, with fewer calls: python -m benchmarks.http_api 300"""
+"""`context` over HTTP against a bare FastAPI route. With fewer calls: python -m benchmarks.http_api 300"""
 
 import json
 import os

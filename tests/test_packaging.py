@@ -37,7 +37,7 @@ def test_the_wheel_holds_every_module_and_sql_file_under_one_name(tmp_path):
 def test_compose_publishes_on_loopback_only_and_checks_every_lasting_service():
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     ports = [port for service in services.values() for port in service.get("ports", [])]
-    assert len(ports) == 3
+    assert len(ports) == 4
     assert all(port.startswith("127.0.0.1:") for port in ports)
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["migrate"]
     assert not {"ports", "container_name"} & services["worker"].keys(), "workers must scale"

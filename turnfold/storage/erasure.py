@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from turnfold.storage import limits
+from turnfold.storage import api_keys, limits
 from turnfold.storage.statement import Program, Statement
 from turnfold.tenants import Tenant
 
@@ -33,6 +33,7 @@ def erase_tenant(tenant: Tenant, on_erased: OnErased) -> Program[int]:
     erased = yield from erase_all()
     if not tenant.is_default:  # its policies are the shared ones
         yield Statement(_POLICIES, (tenant.name,))
+    yield from api_keys.remove_all(tenant)  # not sooner, so that a key can resume the erasure
     erased += yield from erase_all()  # any that began under a policy just before it went
     yield from limits.remove(tenant.name)
     return erased
