@@ -123,7 +123,7 @@ def _assemble(operations: Operations, key: str, reading: Reading, found: past.Pa
             yield from fit(None)
     context = draft.finish(due=read.due)
     if matching:
-        context.report.matched_by, context.report.encoder_note = matching
+        context.report.matched_by, context.report.encoder_note = matching.by, matching.note
     return Replay(key, reading, read, found.summary_is_later, unfitted, draft, context)
 
 
