@@ -12,18 +12,11 @@ from typing import Any
 
 from benchmarks.harness import servers, sql
 
-SHARING: tuple[str, ...] = (
-    "request_path",
-    "pools",
-    "inline",
-    "workers",
-    "fold_cpu",
-    "load",
-    "scale",
-    "sizes",
+SHARING = (
+    *("request_path", "pools", "inline", "workers", "fold_cpu", "load", "scale", "sizes"),
+    *("listing", "branches", "fairness", "migration", "http_api", "proxy"),
 )
-SHARING += ("fairness", "branches")
-ALONE = ("recall",)  # starts its own servers
+ALONE = ("recall", "user_scope")  # these start their own servers
 PACKAGES = ("psycopg", "sqlalchemy", "celery", "langchain", "langchain-postgres", "openai-agents")
 
 

@@ -1,14 +1,14 @@
 """Reads across a user's conversations, against one long conversation of the same turns.
 
-python -m benchmarks.user_scope [FILE ...]
+python -m benchmarks.user_scope [--most N] [FILE ...]
 
 With no file it measures speed. With files of labelled questions, as `turnfold eval` reads them, it measures
 recall: each sitting becomes a conversation. TURNFOLD_ENCODER applies to both.
 """
 
+import argparse
 import json
 import random
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,10 +17,12 @@ from itertools import groupby, product
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
+from uuid import NAMESPACE_URL, uuid5
 
 import psycopg
 
 from benchmarks import recall_text
+from tests.support import ROOT
 from turnfold import Turn, Turnfold
 from turnfold.evaluation.loading import load_samples
 from turnfold.evaluation.scoring import Prompt
@@ -42,7 +44,7 @@ def _stack() -> Iterator[Turnfold]:
     ):
         migrate(pg.url)
         with (
-            Worker(folder, pg.url, redis.url, env={"TURNFOLD_MODEL": "local"}),
+            Worker(folder, pg.url, redis.url, env={"TURNFOLD_MODEL": "local", "PYTHONPATH": ROOT}),
             Turnfold(pg.url, redis.url) as tf,
         ):
             yield tf
@@ -50,11 +52,13 @@ def _stack() -> Iterator[Turnfold]:
 
 def _store(tf: Turnfold, user: str, sittings: Sequence[Sequence[Turn]]) -> None:
     """Twice: as conversations of `user`, and as one conversation of that name."""
-    for n, turns in enumerate(sittings):
+    # Each recalled turn is headed by its conversation's id, and a UUID is the dearest usual one.
+    ids = [str(uuid5(NAMESPACE_URL, f"{user}/{n}")) for n in range(len(sittings))]
+    for id, turns in zip(ids, sittings, strict=True):
         messages, at = [turn.message for turn in turns], turns[0].created_at
-        tf.append(f"{user}/{n}", messages, at=at, user=user)
+        tf.append(id, messages, at=at, user=user)
         tf.append(user, messages, at=at)
-    for id in [*(f"{user}/{n}" for n in range(len(sittings))), user]:
+    for id in [*ids, user]:
         tf.wait(id, None)
 
 
@@ -98,11 +102,12 @@ def run() -> dict[str, Any]:
     }
 
 
-def recall(path: Path) -> dict[str, float]:
+def recall(path: Path, most: int) -> dict[str, float]:
     """The share of each question's evidence turns that reach the prompt whole."""
     found: dict[str, list[float]] = {}
     with _stack() as tf:
-        for n, sample in enumerate(load_samples(path, ReadOptions(), tf.settings)):
+        samples, _ = load_samples(path, ReadOptions(), tf.settings, most=most)
+        for n, sample in enumerate(samples):
             user = f"user-{n}"
             _store(tf, user, [list(turns) for _, turns in groupby(sample.turns, lambda t: t.created_at)])
             for id in (user, f"{user}/now"):
@@ -118,4 +123,10 @@ def recall(path: Path) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({name: recall(Path(name)) for name in sys.argv[1:]} or run(), indent=2))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("files", nargs="*", type=Path)
+    parser.add_argument("--most", type=int, default=100, help="histories from each file")
+    arguments = parser.parse_args()
+    print(
+        json.dumps({path.name: recall(path, arguments.most) for path in arguments.files} or run(), indent=2)
+    )

@@ -159,7 +159,8 @@ def search(
             "bytes": SEARCH_BYTES,
         }
         rows = rows + (yield Statement(_TURNS, params, binary=True))
-    turns, elsewhere = to_turns(rows), {}
+    turns = to_turns(rows)
+    elsewhere: dict[int, Turn] = {}
     if others and others.turns.total:
         elsewhere, counts, similar = yield from _search_others(others, query, limit, probe)
         turns += [replace(turn, seq=number) for number, turn in elsewhere.items()]
