@@ -18,6 +18,7 @@ from turnfold import (
     UnrelatedHistory,
     UserConflict,
 )
+from turnfold.messages.tokens import count_message
 from turnfold.operations import branches
 from turnfold.storage.database import drive
 
@@ -49,7 +50,14 @@ def test_only_what_is_new_is_stored_and_folded(tf, start_worker, database_url):
     assert [tf.sync("c", history[:end]) for end in (0, 1, 4, 25)] == [25] * 4, "a late retry drops nothing"
     assert (said(tf, "c"), ids(tf, "c")) == (history, first)
     tf.wait("c")
-    assert tf.context("c").summary
+    before = tf.context("c")
+    assert before.summary
+
+    history[0] = system("Be brief \0, and answer in French. " * 9)
+    assert tf.sync("c", history) == 25
+    after = tf.context("c")
+    assert after.messages == [history[0], *before.messages[1:]], "a new prompt costs no summary"
+    assert after.tokens - before.tokens == count_message(history[0]) - count_message(before.messages[0])
 
     edited = [*history[:5], user("Edited.")]
     assert tf.sync("c", edited, keep_replaced_as="old") == 6
@@ -81,13 +89,28 @@ def test_a_respelled_history_is_fetched_once_and_left_as_it_was_written(tf):
 
 
 def test_a_system_prompt_may_change_come_and_go(tf):
+    tf.sync("c", [system("It is 9:59.")])
     tf.sync("c", [system("It is 10:00."), *chat(1)])
+    assert said(tf, "c")[0] == system("It is 10:00.")
     assert tf.sync("c", [system("It is 10:01."), *chat(2)]) == 3
+    assert tf.sync("c", [system("A late retry."), *chat(1)]) == 3
     assert tf.sync("c", chat(3)) == 4
     assert tf.sync("c", [system("One."), {"role": "developer", "content": "Two."}, *chat(4)]) == 5
-    assert said(tf, "c") == [system("It is 10:00."), *chat(4)]
+    assert said(tf, "c") == [system("It is 10:01."), *chat(4)]
+    tf.redact("c", 1)
+    assert tf.sync("c", [system("It is 10:01."), *chat(5)]) == 6
+    assert said(tf, "c")[0] == system("[redacted]")
     tf.sync("bare", chat(1))
     assert tf.sync("bare", [system("New."), *chat(2)]) == 2
+
+
+def test_a_regenerated_reply_is_stored_with_its_own_reasoning(tf):
+    def exchange(id):
+        return [user("Why?"), {"type": "reasoning", "id": id, "summary": []}, assistant(f"Because of {id}.")]
+
+    tf.sync("c", exchange("rs_1"))
+    assert tf.sync("c", exchange("rs_2")) == 3
+    assert said(tf, "c") == exchange("rs_2")
 
 
 def test_a_resend_undoes_no_redaction(tf, sql):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from turnfold.errors import UnknownTurn
@@ -26,7 +26,7 @@ FROM turnfold.turns WHERE conversation_id = %s AND seq = %s
 _OUTLINE = f"""
 SELECT c.last_seq, c.leading_turns, turnfold.version_of(c), c.user_id, c.policy, (
     SELECT string_agg({_HASH}, '' ORDER BY t.seq) FROM turnfold.turns t
-    WHERE t.conversation_id = c.id AND t.seq > c.leading_turns AND t.seq <= c.leading_turns + %s::integer
+    WHERE t.conversation_id = c.id AND t.seq BETWEEN 1 AND c.leading_turns + %s::integer
 ) FROM turnfold.conversations c WHERE c.id = %s
 """
 _AT = """
@@ -38,7 +38,7 @@ SELECT t.* FROM unnest(%s::integer[]) w (turn), turnfold.conversations c, LATERA
 _SYNC = """
 SELECT * FROM turnfold.sync_turns(
     turnfold.lock_briefly(%s, for_edit => false), %s, %s, %s, %s::json, %s::text[], %s::integer[],
-    %s::boolean[], %s, %s, %s::json
+    %s::boolean[], %s, %s, %s::json, %s::integer[], %s::json, %s::integer[]
 )
 """
 
@@ -51,7 +51,7 @@ class Outline(NamedTuple):
     version: str | None = None
     user: str | None = None
     policy: str | None = None
-    hashes: Sequence[bytes] = ()  # of the turns after the leading ones
+    hashes: Sequence[bytes] = ()  # from the first turn on
 
 
 class StoredTurn(NamedTuple):
@@ -97,6 +97,7 @@ def redact_copies(conversation_id: str, seq: int) -> Program[list[tuple[str, boo
 
 
 def outline(conversation_id: str, most: int) -> Program[Outline]:
+    """With the hashes of the leading turns, and of `most` turns after them."""
     rows = yield Statement(_OUTLINE, (most, conversation_id), binary=True, patient=most > 1000)
     if not rows:
         return Outline()
@@ -116,22 +117,35 @@ def write(
     keep: int,
     batch: Sequence[NewTurn],
     *,
+    prompts: Mapping[int, NewTurn],
     redacted: Sequence[bool] = (),
     replaced_as: str | None = None,
     policy: str | None = None,
     user: str | None = None,
     request: str | None = None,
 ) -> Program[Synced | None]:
-    """Puts `batch` in place of the turns after `keep`. Returns None if they have changed since `seen`."""
-    columns = (
-        f"[{','.join([turn.json for turn in batch])}]",
-        f"{{{','.join([turn.role for turn in batch])}}}",
-        f"{{{','.join([str(turn.tokens) for turn in batch])}}}",
-        f"{{{','.join(map(str, redacted))}}}",
+    """Puts `batch` in place of the turns after `keep`, and `prompts` in place of those leading turns.
+
+    Returns None if the turns have changed since `seen`.
+    """
+    turns = (
+        _messages(batch),
+        _array(t.role for t in batch),
+        _array(t.tokens for t in batch),
+        _array(redacted),
     )
-    params = (conversation_id, seen.version, keep, replaced_as, *columns, policy, user, request)
+    leading = (_array(prompts), _messages(prompts.values()), _array(t.tokens for t in prompts.values()))
+    params = (conversation_id, seen.version, keep, replaced_as, *turns, policy, user, request, *leading)
     rows = yield Statement(_SYNC, params, patient=keep < seen.last_seq or len(batch) > 1000)
     return None if rows[0][0] is None else Synced(*rows[0])
+
+
+def _messages(turns: Iterable[NewTurn]) -> str:
+    return f"[{','.join([turn.json for turn in turns])}]"
+
+
+def _array(values: Iterable[object]) -> str:
+    return f"{{{','.join(map(str, values))}}}"
 
 
 def _no_turn(seq: int) -> UnknownTurn:

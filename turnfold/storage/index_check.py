@@ -26,7 +26,7 @@ from turnfold.storage.queries import AnySelect, to_statement
 c, t, o, b, p = conversations.c, turns.c, index_outlines.c, index_batches.c, index_postings.c
 
 _INDEXED = func.least(func.turnfold.indexed_through(c.id), c.last_seq)
-_CONVERSATIONS = select(c.id, _INDEXED, c.analyzer, c.reindex_from).where(within(c.id))
+_CONVERSATIONS = select(c.id, _INDEXED, c.analyzer, c.reindex_from, c.leading_turns).where(within(c.id))
 _VECTORS = func.coalesce(func.length(o.vectors) // func.greatest(o.vector_bits, 1), 0)
 _OUTLINES = select(o.conversation_id, o.page, o.records, _VECTORS).where(within(o.conversation_id))
 _BATCHES = select(b.conversation_id, b.first_seq, b.entries).where(within(b.conversation_id))
@@ -49,6 +49,7 @@ class _Index:
 
     last_seq: int
     ours_through: int  # later turns were indexed by other rules, and may rightly have other terms
+    leading_turns: int  # `sync` replaces a system prompt, and leaves its terms
     pages: dict[int, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -73,9 +74,9 @@ def index_faults(connection: psycopg.Connection[Any], batch: Batch) -> Iterator[
         return connection.cursor().stream(statement.sql, statement.params, binary=True)
 
     indexes: dict[str, _Index] = {}
-    for id, indexed, made_by, reindex_from in read(_CONVERSATIONS):
+    for id, indexed, made_by, reindex_from, leading_turns in read(_CONVERSATIONS):
         ours_through = 0 if split(made_by)[0] != analyzer() else reindex_from - 1 if reindex_from else indexed
-        indexes[id] = _Index(max(indexed, 0), ours_through)
+        indexes[id] = _Index(max(indexed, 0), ours_through, leading_turns)
     found: dict[tuple[str, str], list[int]] = defaultdict(list)
 
     for id, page, records, vectors in read(_OUTLINES):
@@ -112,6 +113,8 @@ def index_faults(connection: psycopg.Connection[Any], batch: Batch) -> Iterator[
 def _fault(index: _Index, turn: Turn, redacted: bool) -> str | None:
     if not isinstance(turn.message, dict):
         return "turn %s is indexed, but is not a message"
+    if turn.seq <= index.leading_turns and not redacted:
+        return None
     record, entries = encode([turn])
     values = numbers("I", entries)
     weights = Counter(map(_weight, values[::2], values[1::2]))

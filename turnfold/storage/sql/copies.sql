@@ -137,10 +137,12 @@ LANGUAGE sql STABLE AS $$
     FROM turnfold.turns t WHERE t.conversation_id = c.id AND t.seq = c.last_seq
 $$;
 
--- Puts the messages in place of the turns after `keep`. Gives a NULL `last_seq` if another writer came first.
+-- Puts the messages in place of the turns after `keep`, and the prompts in place of the leading turns with those
+-- numbers. Gives a NULL `last_seq` if another writer came first.
 CREATE FUNCTION turnfold.sync_turns(
     conversation text, seen_version text, keep integer, replaced_as text, messages json, roles text[], counts integer[],
-    erased boolean[], policy_name text, user_key text, request json, OUT last_seq integer, OUT due boolean, OUT fork_due boolean
+    erased boolean[], policy_name text, user_key text, request json, prompt_seqs integer[], prompts json, prompt_counts integer[],
+    OUT last_seq integer, OUT due boolean, OUT fork_due boolean
 )
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -163,6 +165,14 @@ BEGIN
         after_seq => keep, erased => erased, request => request, briefly => true, user_key => user_key
     ) w;
     due := wake OR due;
+    IF cardinality(prompt_seqs) > 0 THEN
+        -- They are pinned, so no summary or threshold depends on them. Earlier replies were made from another context.
+        UPDATE turnfold.turns t SET message = p.message, tokens = p.tokens, counted = true
+        FROM ROWS FROM (unnest(prompt_seqs), json_array_elements(prompts), unnest(prompt_counts)) p (seq, message, tokens)
+        WHERE t.conversation_id = conversation AND t.seq = p.seq;
+        UPDATE turnfold.conversations o SET redactions = coalesce(o.redactions, 0) + 1, changed_through = o.last_seq + 1
+        WHERE o.id = conversation;
+    END IF;
 EXCEPTION WHEN SQLSTATE 'TF005' THEN
     last_seq := NULL;  -- both created the conversation
 END $$;
