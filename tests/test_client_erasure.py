@@ -11,13 +11,14 @@ from tests.support.rows import planted
 from turnfold import AsyncTurnfold, InvalidMessage, Policy, StorageUnavailable, Turnfold
 from turnfold.operations import erasure as programs
 from turnfold.recall.postings import encode
-from turnfold.storage import erasure, limits, prune
+from turnfold.storage import api_keys, erasure, limits, prune
 from turnfold.storage.batches import Batch
 from turnfold.storage.invariants import CONVERSATION_TABLES
 from turnfold.tenants import MARK, Tenant
 
 # Every other table must hold something of the tenant in `filled`, and nothing once it is erased.
-NOT_A_TENANTS = {"alembic_version", "pool", "recent_calls", "workers"}
+NOT_A_TENANTS = {"alembic_version", "endpoints", "pool", "recent_calls", "workers"}
+OF_THE_WHOLE_TENANT = {"api_keys", "call_counts", "policies", "quota_waits", "tenant_limits", "usage"}
 OUTLIVES_ERASURE = {"usage"}
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
@@ -40,7 +41,8 @@ def filled(tf, sql, start_worker, eventually):
     """A tenant with a row in every table. Each of its four folded conversations has a user of that name."""
     worker, zebra = start_worker(), tf.tenant("zebra")
     zebra.set_policy(Policy("own"))
-    tf.run(limits.store("zebra", limits.Limits(slots=3)))
+    tf.run(limits.store("zebra", limits.Limits(calls_per_minute=100)))
+    tf.run(api_keys.create(Tenant("zebra")))
     names = ("deleted", "pruned", "erased", "last")
     for name in names:
         zebra.append(name, [user("My order number is ZX-7001."), *chat(29, 2)], user=name, policy="own")
@@ -49,6 +51,7 @@ def filled(tf, sql, start_worker, eventually):
     eventually(lambda: "usage" in mentioning(sql, "zebra"))
     worker.kill()
     zebra.fork("erased", "erased-fork")
+    sql("INSERT INTO turnfold.quota_waits VALUES ('default', 'zebra', now())")
     sql(
         ";".join(planted(table, Tenant("zebra").key(name)) for table in CONVERSATION_TABLES for name in names)
     )
@@ -59,7 +62,7 @@ def test_no_way_of_erasing_leaves_a_row_in_any_table(tf, filled, sql):
     of_a_tenant = tables(sql) - NOT_A_TENANTS
     assert mentioning(sql, "zebra") == of_a_tenant, "Fill the new table, and have it erased."
     of_a_conversation = mentioning(sql, f"{MARK}last")
-    assert of_a_conversation == of_a_tenant - {"policies", "tenant_limits", "usage"}
+    assert of_a_conversation == of_a_tenant - OF_THE_WHOLE_TENANT
     pruned = Tenant("zebra").key("pruned")
     tf.append("erased", chat(2), user="erased")
 

@@ -24,7 +24,7 @@ def upgrade() -> None:
         run_script(script)
     for name, earlier in _RENAMED.items():
         copy_function_grants(earlier, to=name)
-    copy_grants("facts", to="user_memory")
+    copy_grants("index_postings", to="user_memory")
     copy_grants("pool", to="tenant_limits")
     for table in ("usage", "endpoints", "call_counts", "quota_waits"):
         copy_grants("workers", to=table)

@@ -115,6 +115,7 @@ def test_damage_to_tenants_forks_and_details_is_found_and_named_without_keys(tf,
         *(
             (planted(table, key("gone")), "orphans", f"{table.name} has rows")
             for table in CONVERSATION_TABLES
+            if not table.foreign_keys
         ),
     ]
     with psycopg.connect(database_url) as connection:

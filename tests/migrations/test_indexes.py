@@ -8,7 +8,7 @@ import pytest
 from tests.conftest import run_sql
 from tests.support.chats import user
 from turnfold import InvalidMessage, StorageUnavailable
-from turnfold.migrations import downgrade, latest_revision, locks, migrate
+from turnfold.migrations import downgrade, latest_revision, locks, migrate, runner
 
 INDEXES = """
 SELECT pg_get_indexdef(indexrelid), indisvalid FROM pg_index JOIN pg_class c ON c.oid = indexrelid
@@ -85,3 +85,26 @@ def test_a_migration_lets_appends_past_while_it_waits_and_keeps_grants_and_views
     downgrade(url, "0005")
     assert (run_sql(url, schema), run_sql(url, grants)) == before
     assert run_sql(url, "TABLE public.own") == [("2",)]
+
+
+def test_an_append_that_waits_inside_a_function_outlasts_the_migration(
+    empty_database_url, eventually, monkeypatch
+):
+    url, waiting = empty_database_url, []
+    append = """
+        SELECT last_seq FROM turnfold.write_turns(
+            'c', '[{"role": "user", "content": "Hello."}]', '{user}', '{5}', '{f}', NULL, NULL, NULL
+        )
+    """
+
+    def lock_and_append(connection):
+        locks.lock_tables(connection)
+        waiting.append(threads.submit(lambda: client.execute(append).fetchall()))
+        eventually(lambda: run_sql(url, WAITING, ["%write_turns%"]))
+
+    migrate(url, "0005")
+    monkeypatch.setattr(runner, "lock_tables", lock_and_append)
+    with ThreadPoolExecutor(1) as threads, psycopg.connect(url, autocommit=True) as client:
+        client.execute(append, prepare=True)
+        migrate(url)
+        assert (waiting[0].result(), client.execute(append).fetchall()) == ([(2,)], [(3,)])

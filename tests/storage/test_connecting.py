@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support import ROOT
 from tests.support.chats import chat, user
-from turnfold import AsyncTurnfold, Policy, StorageUnavailable, Turnfold
+from turnfold import AsyncTurnfold, Limits, Policy, StorageUnavailable, Turnfold
 from turnfold.stack.accounts import hand_over, write_private
 
 
@@ -102,6 +102,13 @@ def test_the_documented_grants_are_enough(own_postgres, database_url, sql, start
         sql("SELECT turnfold.reindex('c')")
         tf.compact("c")
         tf.wait("c")
+        tf.append("other", user("My bicycle is by the zebra."), user="ada")
+        tf.append("mine", user("Hello."), user="ada")
+        tf.wait("other")
+        assert tf.context("mine", query="bicycle", scope="user").report.elsewhere
+        tf.update("mine", title="Greeting")
+        assert (tf.conversations()[0], tf.copies("c", 1)) == (tf.conversation("mine"), [])
+        assert (tf.usage()[0].model, tf.limits()) == ("scripted", Limits())
         with pytest.raises(StorageUnavailable, match=r"lacks a right.*docs/deployment\.md"):
             tf.delete("c")
 
@@ -124,5 +131,20 @@ def test_the_documented_grants_are_enough(own_postgres, database_url, sql, start
         ) as strict:
             strict.execute("SELECT turnfold.rewind('c', 3, NULL)")
         assert tf.delete("c")
+
+        acme = tf.tenant("acme")
+        tf.set_limits("acme", Limits(calls_per_minute=100))
+        acme.set_policy(Policy(threshold=4, keep=2))
+        acme.sync("c", [user("My locker code is ZX-7001."), *chat(7, 2)], user="ada")
+        acme.wait("c")
+        acme.fork("c", "branch", 7)
+        acme.update_turn("c", 1, metadata={"stars": 5})
+        acme.remember("c", "The user keeps bees.")
+        acme.forget(acme.facts("c")[0].id)
+        acme.redact("c", 2, copies=True)
+        for id in ("c", "branch"):
+            acme.wait(id)
+        assert len(acme.export_user("ada")["conversations"]) == 2
+        assert (acme.delete_user("ada"), acme.delete_tenant()) == (2, 0)
     running.stop()
     assert own_postgres.log.count("permission denied") == 1

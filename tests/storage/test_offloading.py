@@ -4,7 +4,8 @@ import threading
 import pytest
 
 from tests.support.chats import chat, user, words
-from turnfold import AsyncTurnfold, InvalidMessage, LimitExceeded, operations
+from turnfold import AsyncTurnfold, InvalidMessage, LimitExceeded
+from turnfold.operations import core
 from turnfold.storage import finding, turns
 
 
@@ -20,7 +21,7 @@ def on_the_loop(monkeypatch):
 
         return call
 
-    for module, name in ((operations, "new_turns"), (turns, "parse_messages"), (finding, "best_matches")):
+    for module, name in ((core, "new_turns"), (turns, "parse_messages"), (finding, "best_matches")):
         monkeypatch.setattr(module, name, watched(getattr(module, name)))
     return seen
 
@@ -42,7 +43,7 @@ def test_only_large_work_leaves_the_event_loop(database_url, tf, on_the_loop, me
             return await client.context("c"), await client.history("c"), await client.search("c", "river")
 
     results = asyncio.run(use())
-    assert on_the_loop == [is_small] * 4
+    assert on_the_loop == [is_small] * 5
     assert results == (tf.context("c"), tf.history("c"), tf.search("c", "river"))
 
 

@@ -1,6 +1,9 @@
 """Rows for any table of a conversation, whatever its columns."""
 
 from datetime import datetime
+from uuid import UUID
+
+from sqlalchemy import Uuid
 
 
 def planted(table, key):
@@ -9,6 +12,7 @@ def planted(table, key):
     values = {
         column.name: blanks.get(column.type.python_type, "{}") for column in table.c if not column.nullable
     }
+    values |= {name: UUID(int=1) for name in values if isinstance(table.c[name].type, Uuid)}
     values["conversation_id"] = key
     listed = ", ".join(f"'{value}'" for value in values.values())
     return f"INSERT INTO {table.fullname} ({', '.join(values)}) VALUES ({listed}) ON CONFLICT DO NOTHING"

@@ -50,9 +50,9 @@ def erase_user(name: str, tenant: Tenant | None, yes: bool, dry_run: bool, datab
 @_dry_run_option
 @database_url_option
 def erase_tenant(name: str, yes: bool, dry_run: bool, database_url: str | None) -> None:
-    """Erase a tenant's conversations, policies and limits. Its usage stays, and so do the shared policies."""
+    """Erase a tenant's conversations, policies, limits and API keys. Usage and shared policies stay."""
     tenant = Tenant(name)
-    whose = f"the tenant {name!r}, with its {'limits' if tenant.is_default else 'policies and limits'}"
+    whose = f"the tenant {name!r}, with its {'' if tenant.is_default else 'policies, '}limits and API keys"
     with connected(database_url) as (_, database):
         _erase(database, Chosen(tenant), partial(erasure.erase_tenant, tenant), whose, yes, dry_run)
 

@@ -15,6 +15,10 @@ _FROM = "SELECT id FROM turnfold.conversations WHERE id >= %s {} ORDER BY id LIM
 _UNHELD = "SELECT * FROM turnfold.erase_unheld(%s::text[], %s::text, %s::integer)"
 _HELD = "SELECT turnfold.erase_conversation(turnfold.lock_briefly(%s), %s::text)"
 _POLICIES = "DELETE FROM turnfold.policies WHERE turnfold.tenant_of(name) = %s RETURNING 1"
+_QUOTAS = """
+WITH waits AS (DELETE FROM turnfold.quota_waits WHERE tenant = %(tenant)s)
+DELETE FROM turnfold.call_counts WHERE tenant = %(tenant)s
+"""
 
 OnErased = Callable[[str], None]
 
@@ -36,6 +40,7 @@ def erase_tenant(tenant: Tenant, on_erased: OnErased) -> Program[int]:
     yield from api_keys.remove_all(tenant)  # not sooner, so that a key can resume the erasure
     erased += yield from erase_all()  # any that began under a policy just before it went
     yield from limits.remove(tenant.name)
+    yield Statement(_QUOTAS, {"tenant": tenant.name})
     return erased
 
 
