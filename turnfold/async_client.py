@@ -192,29 +192,29 @@ class AsyncTurnfold:
     async def forget(self, fact_id: str, *, connection: Any = None) -> None:
         await self.run(corrections.forget(self.operations, fact_id), connection=connection)
 
-    async def export_user(self, user: str) -> dict[str, Any]:
-        return await self.run(erasure.export_user(self.operations, user))
+    async def export_user(self, user: str, *, connection: Any = None) -> dict[str, Any]:
+        return await self.run(erasure.export_user(self.operations, user), connection=connection)
 
     async def delete_user(self, user: str, *, connection: Any = None) -> int:
         return await self.run(erasure.delete_user(self.operations, user), connection=connection)
 
-    async def delete_tenant(self) -> int:
-        return await self.run(erasure.delete_tenant(self.operations))
+    async def delete_tenant(self, *, connection: Any = None) -> int:
+        return await self.run(erasure.delete_tenant(self.operations), connection=connection)
 
-    async def usage(self, since: date | None = None) -> list[Usage]:
-        return await self.run(accounts.usage(self.operations, since))
+    async def usage(self, since: date | None = None, *, connection: Any = None) -> list[Usage]:
+        return await self.run(accounts.usage(self.operations, since), connection=connection)
 
-    async def limits(self) -> Limits:
-        return await self.run(accounts.limits(self.operations))
+    async def limits(self, *, connection: Any = None) -> Limits:
+        return await self.run(accounts.limits(self.operations), connection=connection)
 
-    async def set_limits(self, tenant: str, limits: Limits) -> None:
-        await self.run(accounts.set_limits(self.operations, tenant, limits))
+    async def set_limits(self, tenant: str, limits: Limits, *, connection: Any = None) -> None:
+        await self.run(accounts.set_limits(self.operations, tenant, limits), connection=connection)
 
-    async def set_policy(self, policy: Policy) -> None:
-        await self.run(policies.store(policy, tenant=self.operations.tenant))
+    async def set_policy(self, policy: Policy, *, connection: Any = None) -> None:
+        await self.run(policies.store(policy, tenant=self.operations.tenant), connection=connection)
 
-    async def get_policy(self, name: str = "default") -> Policy:
-        return await self.run(policies.read(name, self.operations.tenant))
+    async def get_policy(self, name: str = "default", *, connection: Any = None) -> Policy:
+        return await self.run(policies.read(name, self.operations.tenant), connection=connection)
 
     async def run(self, program: Program[T], given: object = None, *, connection: Any = None) -> T:
         """`given` is what the program will work through before it has read anything."""

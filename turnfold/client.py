@@ -222,36 +222,36 @@ class Turnfold:
         """Withdraws a fact for good. Its turn stays in the history."""
         self.run(corrections.forget(self.operations, fact_id), connection=connection)
 
-    def export_user(self, user: str) -> dict[str, Any]:
+    def export_user(self, user: str, *, connection: Any = None) -> dict[str, Any]:
         """All that is held about a user. Saved as JSON, `turnfold import` reads it."""
-        return self.run(erasure.export_user(self.operations, user))
+        return self.run(erasure.export_user(self.operations, user), connection=connection)
 
     def delete_user(self, user: str, *, connection: Any = None) -> int:
         """Erases the user's conversations, and returns how many. If it is cut short, call it again."""
         return self.run(erasure.delete_user(self.operations, user), connection=connection)
 
-    def delete_tenant(self) -> int:
+    def delete_tenant(self, *, connection: Any = None) -> int:
         """The same for all of this tenant's conversations, and its policies. Its usage stays."""
-        return self.run(erasure.delete_tenant(self.operations))
+        return self.run(erasure.delete_tenant(self.operations), connection=connection)
 
-    def usage(self, since: date | None = None) -> list[Usage]:
+    def usage(self, since: date | None = None, *, connection: Any = None) -> list[Usage]:
         """This tenant's model calls and tokens, by day and model."""
-        return self.run(accounts.usage(self.operations, since))
+        return self.run(accounts.usage(self.operations, since), connection=connection)
 
-    def limits(self) -> Limits:
+    def limits(self, *, connection: Any = None) -> Limits:
         """This tenant's limits and endpoint."""
-        return self.run(accounts.limits(self.operations))
+        return self.run(accounts.limits(self.operations), connection=connection)
 
-    def set_limits(self, tenant: str, limits: Limits) -> None:
+    def set_limits(self, tenant: str, limits: Limits, *, connection: Any = None) -> None:
         """Replaces a tenant's limits and endpoint. A client that is confined to a tenant may not."""
-        self.run(accounts.set_limits(self.operations, tenant, limits))
+        self.run(accounts.set_limits(self.operations, tenant, limits), connection=connection)
 
-    def set_policy(self, policy: Policy) -> None:
+    def set_policy(self, policy: Policy, *, connection: Any = None) -> None:
         """Stores a policy under its name. Each conversation follows it from its next append or read."""
-        self.run(policies.store(policy, tenant=self.operations.tenant))
+        self.run(policies.store(policy, tenant=self.operations.tenant), connection=connection)
 
-    def get_policy(self, name: str = "default") -> Policy:
-        return self.run(policies.read(name, self.operations.tenant))
+    def get_policy(self, name: str = "default", *, connection: Any = None) -> Policy:
+        return self.run(policies.read(name, self.operations.tenant), connection=connection)
 
     def run(self, program: Program[T], *, connection: Any = None) -> T:
         """Runs one of `operations`, or a generator that combines several. Integrations are built on this."""

@@ -21,7 +21,9 @@ from sqlalchemy.orm import Session
 from tests.support.branches import WAITING, faults, said
 from tests.support.chats import assistant, chat, user
 from tests.support.toy_encoder import TOY
-from turnfold import AsyncTurnfold, ConversationExists, InvalidMessage, KeyConflict, Turnfold
+from turnfold import AsyncTurnfold, ConversationExists, InvalidMessage, KeyConflict, Policy, Turnfold
+from turnfold.integrations.tail import replace_tail
+from turnfold.operations.accounts import Limits
 from turnfold.storage.broker import Broker
 from turnfold.tenants import split_key
 
@@ -103,6 +105,10 @@ def reads(client):
         client.copies("c", 1),
         client.facts("c"),
         client.facts(user="ann"),
+        client.export_user("ann"),
+        client.usage(),
+        client.limits(),
+        client.get_policy(),
     ]
 
 
@@ -144,6 +150,10 @@ def test_every_read_and_edit_joins_the_transaction(callers, start_worker, tf, da
         assert said(caller, "old")[0] == user("[redacted]")
         assert caller.delete("old")
         assert caller.delete_user("ann") == 3
+        caller.set_policy(own_policy := Policy(threshold=30, timezone="Europe/Oslo"))
+        assert caller.get_policy() == own_policy
+        caller.append("left", chat(1))
+        assert caller.delete_tenant() == 1
         assert reads(own) == before, "nothing shows before the commit"
         caller.rollback()
         assert reads(caller) == before, "the client remembers nothing that was rolled back"
@@ -155,6 +165,23 @@ def test_every_read_and_edit_joins_the_transaction(callers, start_worker, tf, da
         assert said(own, "c") == [*history, ODD]
     assert faults(database_url) == []
     assert caplog.records == []
+
+
+def test_every_method_that_reaches_postgres_takes_a_connection(tf, database_url):
+    for client in (Turnfold, AsyncTurnfold):
+        methods = {name: each for name, each in vars(client).items() if callable(each) and name[0] != "_"}
+        without = {
+            name for name, each in methods.items() if "connection" not in inspect.signature(each).parameters
+        }
+        assert without == {"tenant", "wait", "close"}
+    tf.append("c", chat(2))
+    with psycopg.connect(database_url) as connection:
+        replace_tail(tf, "c", assistant("Again."), after=1, last_seq=2, connection=connection)
+        tf.set_limits("default", Limits(endpoint="own"), connection=connection)
+        assert tf.history("c", connection=connection)[1].message == assistant("Again.")
+        assert tf.limits(connection=connection).endpoint == "own"
+        connection.rollback()
+    assert (said(tf, "c"), tf.limits()) == (chat(2), Limits())
 
 
 def test_an_edit_wakes_a_worker_only_after_the_commit(callers, tf, eventually):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from turnfold.async_client import AsyncTurnfold
 from turnfold.client import Turnfold
@@ -22,19 +23,21 @@ def check_client(client: object) -> Client:
     return client
 
 
-def run(client: Client, program: Program[T]) -> T:
+def run(client: Client, program: Program[T], *, connection: Any = None) -> T:
     if isinstance(client, AsyncTurnfold):
         raise InvalidSettings(
             "an AsyncTurnfold cannot serve a sync call. Await the async form, or pass a Turnfold, "
             "which serves both."
         )
-    return client.run(program)
+    return client.run(program, connection=connection)
 
 
-async def run_async(client: Client, program: Program[T], given: object = None) -> T:
+async def run_async(
+    client: Client, program: Program[T], given: object = None, *, connection: Any = None
+) -> T:
     if isinstance(client, AsyncTurnfold):
-        return await client.run(program, given)
-    return await asyncio.to_thread(client.run, program)
+        return await client.run(program, given, connection=connection)
+    return await asyncio.to_thread(client.run, program, connection=connection)
 
 
 def retry(client: Client, start: Callable[[], Program[T]]) -> T:

@@ -1,5 +1,7 @@
 """Replaces the end of a conversation in one step, as regenerating a reply needs."""
 
+from typing import Any
+
 from turnfold.errors import InvalidMessage
 from turnfold.integrations.running import Client, run, run_async
 from turnfold.messages.checks import check_id, check_number, new_turns
@@ -8,16 +10,22 @@ from turnfold.operations import Program
 __all__ = ["replace_tail", "replace_tail_async"]
 
 
-def replace_tail(client: Client, id: str, messages: object, *, after: int, last_seq: int) -> int:
+def replace_tail(
+    client: Client, id: str, messages: object, *, after: int, last_seq: int, connection: Any = None
+) -> int:
     """Drops the turns after `after` and stores `messages` in their place, both or neither.
 
     Raises ConversationChanged unless the conversation still ends at `last_seq`. Returns its new last turn.
     """
-    return run(client, _checked(client, id, messages, after, last_seq))
+    return run(client, _checked(client, id, messages, after, last_seq), connection=connection)
 
 
-async def replace_tail_async(client: Client, id: str, messages: object, *, after: int, last_seq: int) -> int:
-    return await run_async(client, _checked(client, id, messages, after, last_seq))
+async def replace_tail_async(
+    client: Client, id: str, messages: object, *, after: int, last_seq: int, connection: Any = None
+) -> int:
+    return await run_async(
+        client, _checked(client, id, messages, after, last_seq), messages, connection=connection
+    )
 
 
 def _checked(client: Client, id: str, messages: object, after: int, last_seq: int) -> Program[int]:
