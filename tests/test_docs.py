@@ -76,3 +76,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         if heading:
             titles = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_example_of_memory_across_conversations_runs(run):
+    assert "locker 4471" in run("-c", "\n".join([*blocks("docs/user-memory.md"), "print(ctx.messages)"]))
