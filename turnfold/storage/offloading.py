@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from turnfold.storage.statement import Program, Rows, Statement, T, Work
@@ -9,6 +10,9 @@ from turnfold.storage.statement import Program, Rows, Statement, T, Work
 # Characters or bytes. Counting their tokens takes a few milliseconds, and going to a thread a tenth of one.
 LARGE = 2**16
 _PER_VALUE = 32  # what handling a value costs, whatever its length
+_SCALARS = frozenset({int, float, bool, type(None)})
+_TEXTS = (str, bytes, bytearray, memoryview)
+_CONTAINERS = frozenset({dict, list, tuple})
 
 
 def offloaded(program: Program[T], given: object = None) -> Program[T]:
@@ -42,20 +46,30 @@ def _are_large(rows: Rows) -> bool:
 
 def is_large(given: object) -> bool:
     """Looks at only so many values, so it ends at once even for one that holds itself."""
-    room, waiting = LARGE, [given]
+    room = LARGE
+    waiting: list[Any] = [given]
     while waiting and room > 0:
         value = waiting.pop()
-        if isinstance(value, str | bytes | bytearray | memoryview):
+        kind = type(value)
+        if kind in _SCALARS:
+            continue
+        if kind is str or isinstance(value, _TEXTS):
             room -= len(value)
             continue
-        if not isinstance(value, dict | list):
-            value = value if isinstance(value, Mapping | Sequence) else _attributes(value)
+        # Asking an abstract class is slow, and every reply of the server comes through here.
+        if kind not in _CONTAINERS:
+            value = _contents(value)
         if (room := room - len(value) * _PER_VALUE) > 0:
-            waiting += [*value, *value.values()] if isinstance(value, dict | Mapping) else value
+            waiting += value
+            if type(value) is dict:
+                waiting += value.values()
     return room <= 0
 
 
-def _attributes(value: object) -> Any:
+def _contents(value: object) -> Any:
+    """A dict or a sequence."""
     if names := getattr(value, "__dataclass_fields__", None):
         return [getattr(value, name, None) for name in names]
-    return getattr(value, "__dict__", ())
+    if isinstance(value, Mapping):
+        return dict(islice(value.items(), LARGE // _PER_VALUE))
+    return value if isinstance(value, Sequence) else getattr(value, "__dict__", ())
