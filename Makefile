@@ -21,7 +21,7 @@ demo dev: .venv/.installed-embedded
 	@$(BIN)/python -m turnfold $@ $(ARGS)
 
 test: .venv/.installed-test .venv/.templates examples/node/node_modules examples/typescript/node_modules \
-		tests/formats/vercel/node_modules
+		tests/formats/vercel/node_modules tests/server/proxy/node/node_modules
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 lint: .venv/.installed-test

@@ -10,7 +10,7 @@ from tests.support import ROOT
 MAPPED = ("migrations", "models", "worker")
 
 
-def test_the_wheel_holds_every_module_and_sql_file_under_one_name(tmp_path):
+def test_the_wheel_holds_every_module_and_data_file_under_one_name(tmp_path):
     # Without the links, as in a checkout on a system that has none.
     source = tmp_path / "source"
     for folder in ("turnfold", *MAPPED):
@@ -19,7 +19,7 @@ def test_the_wheel_holds_every_module_and_sql_file_under_one_name(tmp_path):
     expected = {
         str(path.relative_to(source / "turnfold" if path.is_relative_to(source / "turnfold") else source))
         for path in source.rglob("*")
-        if path.suffix in (".py", ".sql", ".txt", ".typed")
+        if path.suffix in (".py", ".sql", ".txt", ".typed", ".gz") or path.parent.name == "static"
     }
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)

@@ -29,7 +29,7 @@ def test_help_lists_every_command_without_any_extra():
     assert [line.split()[0] for line in listed.strip().splitlines()] == list(COMMANDS)
 
 
-@pytest.mark.parametrize(("name", "extra"), [("worker", "worker"), ("demo", "embedded")])
+@pytest.mark.parametrize(("name", "extra"), [("worker", "worker"), ("demo", "embedded"), ("serve", "server")])
 def test_a_missing_package_names_the_extra_to_install(name, extra):
     done = on_a_base_install(name)
     assert done.returncode == 1

@@ -32,7 +32,7 @@ _PORT = click.IntRange(1, 65535)
 def command(data_dir: Path | None, **asked: int | None) -> None:
     """Run Postgres, Redis, a worker, the server and Flower on loopback until Ctrl-C. Data is kept."""
     # Fails now, with the extra's name, and not once the servers are up.
-    for package in ("flower", "fastapi", "uvicorn"):
+    for package in ("flower", "aiohttp", "fastapi", "uvicorn"):
         importlib.import_module(package)
     settings = Settings.load()
     folder = (data_dir or default_folder()).absolute()

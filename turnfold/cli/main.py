@@ -11,7 +11,7 @@ from turnfold.errors import TurnfoldError
 # The help lines live here so that `--help` imports no command, and works without any extra.
 COMMANDS = {
     "demo": "Watch a conversation being folded, on embedded servers.",
-    "dev": "Run Postgres, Redis, a worker, the server and Flower on loopback.",
+    "dev": "Run Postgres, Redis, a worker, the server and Flower.",
     "migrate": "Create or upgrade the database schema.",
     "worker": "Run a worker that folds conversations.",
     "serve": "Serve the HTTP API, the proxy and the inspector.",
@@ -35,9 +35,10 @@ COMMANDS = {
     "doctor": "Check the settings, the servers and the model.",
 }
 _WORKER_PACKAGES = ("alembic", "celery", "kombu", "openai", "prometheus_client", "rich")
-_SERVER_PACKAGES = ("fastapi", "httpx", "pydantic", "starlette", "uvicorn")
+_SERVER_PACKAGES = ("aiohttp", "fastapi", "pydantic", "starlette", "uvicorn", "yarl")
 _EXTRA_OF = {**dict.fromkeys(_WORKER_PACKAGES, "worker"), "flower": "flower", "rattler": "embedded"}
 _EXTRA_OF |= dict.fromkeys(_SERVER_PACKAGES, "server")
+_WHOLE_EXTRA = {"demo": "embedded", "dev": "embedded", "serve": "server"}  # whichever package is missed first
 
 
 class _Commands(click.Group):
@@ -65,7 +66,7 @@ class _Commands(click.Group):
             package = (error.name or "").partition(".")[0]
             if package not in _EXTRA_OF:
                 raise
-            extra = "embedded" if name in ("demo", "dev") else _EXTRA_OF[package]
+            extra = _WHOLE_EXTRA.get(name, _EXTRA_OF[package])
             raise click.ClickException(
                 f"turnfold {name} needs {package}, which is not installed. "
                 f'In a checkout of Turnfold, run: pip install ".[{extra}]"'
