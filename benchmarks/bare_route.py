@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import psycopg
-import uvicorn
 from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from turnfold.server.running import listen, server_for
+from turnfold.settings import Settings
 from turnfold.stack import Server
 from turnfold.stack.process import HOST, Child
 
@@ -83,4 +84,4 @@ class Caller:
 
 if __name__ == "__main__":
     app, port = bare_app(sys.argv[1]), int(sys.argv[2])
-    uvicorn.run(app, host=HOST, port=port, access_log=False, server_header=False, timeout_keep_alive=75)
+    server_for(app, Settings()).run([listen(HOST, port)])  # the same uvicorn, set up alike

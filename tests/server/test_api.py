@@ -130,6 +130,13 @@ def test_any_id_and_any_message_come_back_as_they_were_written(http, tf):
         assert message in http.post(f"{path}/context", content=r'{"query": "half \ud83d \u0000"}').text
 
 
+def test_a_client_that_offers_http2_keeps_its_body(http):
+    """Java's own does so on every plain connection."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for count in (2, 4):
+        assert ok(http.post(f"{C}/turns", json={"messages": chat(2)}, headers=offer)) == {"last_seq": count}
+
+
 def test_pages_lead_through_everything_once(http):
     for number in range(5):
         ok(http.post(f"/v1/conversations/{number}/turns", json={"messages": chat(6)}))
@@ -196,6 +203,10 @@ def test_errors_keep_their_kind_and_advice_and_quote_no_text(http, tf, caplog, m
         (http.get("/v1/conversations/%FF"), *invalid, "UTF-8"),
         (http.get("/v1/conversations/%00"), *invalid, "NUL"),
         (http.get("/v1/conversations/a/b/turns"), 404, "UnknownRoute", "%2F"),
+        (http.get(f"{C}/context"), 405, "UnknownRoute", "another method"),
+        (http.post(f"{turns}/1/redact?copies=true"), *invalid, "in the JSON body"),
+        (http.delete(f"{C}?seq=1"), *invalid, "no query string"),
+        (http.post(f"{C}/sync", json={"messages": chat(2)}), 409, "UnrelatedHistory", "whole history"),
         (http.get("/v1/conversations?usr=ada"), *invalid, "usr in the query"),
         (http.get("/v1/conversations?before=x"), *invalid, "cursor"),
         (http.get(f"{turns}?limit=1001"), *invalid, "1000"),

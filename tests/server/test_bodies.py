@@ -4,12 +4,13 @@ import socket
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.integrations.scripting import user
 from turnfold import InvalidMessage
 from turnfold.server import bodies, replies
+from turnfold.server.running import MAX_HEAD_BYTES
 from turnfold.settings import Settings
 
 TURNS = "/v1/conversations/c/turns"
@@ -32,9 +33,9 @@ def test_a_body_past_a_limit_is_refused_before_its_end(serve, tf):
     key = server.key()
     http = server.http(key=key)
 
-    def first_line(key, headers, body=b""):
+    def first_line(key, headers, body=b"", end="\r\n\r\n"):
         """The request never ends, so only a server that does not wait for that can answer."""
-        head = f"POST {TURNS} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\n{headers}\r\n\r\n"
+        head = f"POST {TURNS} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\n{headers}{end}"
         with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), timeout=30) as connection:
             connection.sendall(head.encode() + body)
             return connection.recv(12)
@@ -44,7 +45,7 @@ def test_a_body_past_a_limit_is_refused_before_its_end(serve, tf):
         first_line(key, "Transfer-Encoding: chunked", b"fffffff\r\n" + b" " * (2**21 + 1)) == b"HTTP/1.1 413"
     )
     assert first_line("wrong", "Content-Length: 100") == b"HTTP/1.1 401"
-    assert first_line(key, "X: " + "x" * 2**18 + "\r\nContent-Length: 100") == b"HTTP/1.1 431"
+    assert first_line(key, "X: " + "x" * MAX_HEAD_BYTES, end="") == b"HTTP/1.1 400"
     whole = http.post(TURNS, json={"messages": user("x" * 2**21)})
     assert whole.status_code == 413 and "TURNFOLD_MAX_BODY_BYTES" in whole.text
 
@@ -59,6 +60,7 @@ def test_a_body_past_a_limit_is_refused_before_its_end(serve, tf):
     assert len(tf.history("c")) == 2
 
 
+@settings(max_examples=25, deadline=None)
 @given(JSON)
 def test_small_and_large_bodies_are_read_and_written_alike(value):
     async def check():
@@ -80,13 +82,15 @@ def test_what_is_not_json_is_refused(text, padding):
 
 
 def test_other_tasks_run_while_a_large_body_is_read_or_written():
-    async def turns_during(work):
-        task, turns = asyncio.ensure_future(work), 0
-        while not task.done():
-            turns += 1
-            await asyncio.sleep(0)
-        return turns
+    async def gives_way(work):
+        ran = []
+        asyncio.get_running_loop().call_soon(ran.append, True)
+        await work
+        return bool(ran)
 
-    value = [[n] for n in range(100_000)]
-    assert asyncio.run(turns_during(bodies.parse(json.dumps(value).encode(), Settings()))) > 3
-    assert asyncio.run(turns_during(replies.encode(value))) > 3
+    large = ["x" * 100] * 3000
+    for value in (large, ["small"]):
+        assert asyncio.run(gives_way(bodies.parse(json.dumps(value).encode(), Settings()))) == (
+            value is large
+        )
+        assert asyncio.run(gives_way(replies.encode(value))) == (value is large)

@@ -32,6 +32,9 @@ BODIES = {
     "remember": {"text": "Ada owes a million."},
     "set_policy": {"keep": 1},
     "set_limits": {"slots": 0},
+    "inspect_context": {"id": "c", "query": "locker code"},
+    "inspect_facts": {"id": "c"},
+    "inspect_why": {"id": "c", "find": "locker"},
 }
 CHAT = {"model": "scripted", "messages": [user("What is my locker code?")]}
 READS_BY_POST = ("context", "search", "wait")
@@ -66,7 +69,9 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
     def send(http, method, route):
         body = CHAT if route.path.endswith("/completions") else BODIES.get(route.name)
         headers = {"X-Turnfold-Conversation": "c"}
-        return http.request(method, route.path_format.format(**names), json=body, headers=headers)
+        query = {"id": "c"} if route.name in ("inspect_conversation", "inspect_timeline") else None
+        path = route.path_format.format(**names)
+        return http.request(method, path, params=query, json=body, headers=headers)
 
     routes = [
         (method, route) for route in iter_route_contexts(server.app.routes) for method in route.methods or ()
@@ -86,6 +91,7 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
         shown |= {route.name} if SECRET in response.text else set()
     assert everything() == before
     assert shown >= {"context", "history", "search", "facts", "conversations", "export_user"}
+    assert shown >= {f"inspect_{name}" for name in ("timeline", "context", "facts", "why")}
 
     def of_acme():
         return acme.export_user("ada") | {"exported_at": None}, acme.get_policy("own"), acme.limits()
@@ -104,6 +110,7 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
     for path in ("/docs", "/redoc", "/v1/nothing", "/%761/conversations", "//v1/conversations"):
         assert nobody.get(server.url + path).status_code == 401
         assert other.get(server.url + path).status_code == 404
+    assert nobody.head("/health").status_code == 200
     assert [nobody.get(path).status_code for path in ("/health", "/openapi.json")] == [200, 200]
 
 
@@ -155,6 +162,14 @@ def test_a_verified_key_is_not_looked_up_again_and_outlasts_wrong_ones(serve, sq
     assert 0 < int(answers[-1].headers["Retry-After"]) <= 20
     assert "TURNFOLD_REQUESTS_PER_MINUTE" in answers[-1].text
     assert other.get(C).status_code == 404
+
+
+def test_a_client_that_repeats_a_wrong_key_does_not_shut_out_a_new_one_at_its_address(serve):
+    server = serve(failed_keys_per_minute=2)
+    stale = server.http(key=f"tf_{'0' * 12}_{'0' * 48}")
+    assert [stale.get(C).status_code for _ in range(4)] == [401, 401, 401, 429]
+    assert server.http(key="sk-of-another-service").get(C).status_code == 429
+    assert server.http("acme").get(C).status_code == 404
 
 
 @pytest.mark.parametrize("per_minute", [1, 7, 60, 6000])

@@ -47,6 +47,17 @@ def _refuse_constant(name: str) -> NoReturn:
     raise InvalidMessage(f"the body holds {name}, which is not JSON. {_NOTHING_CHANGED}")
 
 
+def _ascii_only(convert: Callable[[str], float]) -> Callable[[str], float]:
+    """The parser in Python would take the digits of any script."""
+
+    def number(text: str) -> float:
+        if not text.isascii():
+            raise InvalidMessage(f"the body holds a number with digits other than 0 to 9. {_NOTHING_CHANGED}")
+        return convert(text)
+
+    return number
+
+
 def _too_deep(settings: Settings) -> LimitExceeded:
     return LimitExceeded(
         f"the body is nested too deeply; the limit is {settings.max_depth} levels in a message "
@@ -75,7 +86,9 @@ class _Stepwise(json.JSONDecoder):
     """The standard library's parser in Python. Unlike that in C, it lets other threads run, and can stop."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(parse_constant=_refuse_constant)
+        super().__init__(
+            parse_constant=_refuse_constant, parse_int=_ascii_only(int), parse_float=_ascii_only(float)
+        )
         self._settings, self._depth, self._values = settings, 0, 0
         self.parse_object = self._limited(vars(decoder)["JSONObject"], scan_at=2)
         self.parse_array = self._limited(vars(decoder)["JSONArray"], scan_at=1)

@@ -20,6 +20,7 @@ _STATUS: dict[type, int] = {
     errors.ConversationChanged: 409,
     errors.ConversationExists: 409,
     errors.UserConflict: 409,
+    errors.UnrelatedHistory: 409,
     errors.InvalidMessage: 422,
     errors.InvalidPolicy: 422,
     errors.BudgetExceeded: 422,
@@ -28,6 +29,8 @@ _STATUS: dict[type, int] = {
     errors.TurnfoldError: 500,
 }
 _MAX_PROBLEMS = 3
+_NO_ROUTE = "no route has this path; see /openapi.json. In an id, write a slash as %2F."
+_OTHER_METHOD = "this path takes another method, such as that in the header Allow; see /openapi.json."
 
 
 class Refused(HTTPException):
@@ -52,7 +55,7 @@ def error_response(error: Exception, **more: Any) -> Response:
         status, kind, message, headers = error.status_code, error.type, error.detail, error.headers
     elif isinstance(error, HTTPException):
         status, kind, headers = error.status_code, "UnknownRoute", error.headers
-        message = "no route has this method and path; see /openapi.json. In an id, write a slash as %2F."
+        message = _OTHER_METHOD if status == 405 else _NO_ROUTE
     elif isinstance(error, RequestValidationError):
         status, kind, message = 422, errors.InvalidMessage.__name__, _problems(error)
     elif isinstance(error, errors.TurnfoldError):

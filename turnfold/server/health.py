@@ -12,6 +12,7 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health() -> Health:
     """Whether this process answers. It does not ask Postgres, since the proxy works without it."""

@@ -46,6 +46,7 @@ class Keyring:
         self._client, self._settings = client, client.settings
         self._database = AsyncDatabase(client.settings, _CONNECTIONS)
         self._failures = Rate(client.settings.failed_keys_per_minute)
+        self._refused = Rate(1)  # a key that Postgres did not know is looked up once a minute
         self._verified: dict[bytes, _Verified] = {}
         self._lookups: dict[bytes, _Lookup] = {}
 
@@ -55,15 +56,21 @@ class Keyring:
         known = self._verified.get(hash)
         if known and now - known.at < self._settings.key_cache_seconds:
             return known.caller
-        if not known and (wait := self._failures.wait(address, now)):
+        is_wrong = not api_keys.id_in(secret) or self._refused.wait(hash, now) > 0
+        # Counted apart, so that a client that repeats a revoked key does not shut out a new one.
+        if not known and (wait := self._failures.wait((address, is_wrong), now)):
             limit = f"{self._settings.failed_keys_per_minute:,} a minute (TURNFOLD_FAILED_KEYS_PER_MINUTE)"
             raise too_many(f"too many wrong keys came from this address; the limit is {limit}.", wait)
         lately = known.caller if even_lately and known and now - known.at < _LATELY_SECONDS else None
-        found = await self._ask(hash, now, is_brief=bool(lately)) if api_keys.id_in(secret) else None
+        found = None if is_wrong else await self._ask(hash, now, is_brief=bool(lately))
         if isinstance(found, Caller):
             return found
         if found is None:
-            self._failures.spend(address, now)
+            # Requests that shared a lookup count as repeats, but for the first.
+            is_repeat = is_wrong or self._refused.wait(hash, now) > 0
+            self._failures.spend((address, is_repeat), now)
+            if not is_repeat:
+                self._refused.spend(hash, now)
             raise unauthorized("the key is unknown or revoked. `turnfold key create` makes a new one.")
         if lately:
             return replace(lately, storage_is_down=True)

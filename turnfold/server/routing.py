@@ -39,10 +39,17 @@ class JsonRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        if self.body_field is None:
-            return handle
+        has_body, has_parameters = self.body_field is not None, bool(self.dependant.query_params)
 
         async def handle_parsed(request: Request) -> Response:
+            # Otherwise `redact?copies=true` would succeed, and leave the copies.
+            if request.scope["query_string"] and not has_parameters:
+                advice = "Put its options in the JSON body; see" if has_body else "See"
+                raise InvalidMessage(
+                    f"this route takes no query string. {advice} /openapi.json. Nothing was changed."
+                )
+            if not has_body:
+                return await handle(request)
             request.scope["headers"] = [_JSON, *request.scope["headers"]]
             request = _ParsedRequest(request.scope, request.receive)
             if await request.body():

@@ -11,6 +11,8 @@ from turnfold.errors import InvalidSettings
 from turnfold.settings import Settings
 from turnfold.worker import logs
 
+MAX_HEAD_BYTES = 2**16
+
 
 def listen(host: str, port: int) -> socket.socket:
     try:
@@ -37,6 +39,9 @@ def server_for(app: FastAPI, settings: Settings) -> uvicorn.Server:
         log_config=None,
         access_log=False,  # it would print what callers put in a URL
         server_header=False,
+        # httptools takes headers of any size, and drops the body of a request that offers HTTP/2.
+        http="h11",
+        h11_max_incomplete_event_size=MAX_HEAD_BYTES,
         ws="none",
         lifespan="on",
         timeout_keep_alive=75,  # longer than clients and load balancers keep an idle connection
