@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from tests.support.branches import WAITING
 from tests.support.chats import chat, user
 from tests.support.rows import planted
 from turnfold import AsyncTurnfold, InvalidMessage, Policy, StorageUnavailable, Turnfold
@@ -20,7 +21,6 @@ from turnfold.tenants import MARK, Tenant
 NOT_A_TENANTS = {"alembic_version", "endpoints", "pool", "recent_calls", "workers"}
 OF_THE_WHOLE_TENANT = {"api_keys", "call_counts", "policies", "quota_waits", "tenant_limits", "usage"}
 OUTLIVES_ERASURE = {"usage"}
-WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 
 def tables(sql):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.branches import WAITING
 from tests.support.chats import assistant, chat, user
 from tests.test_docs import blocks
 from turnfold import (
@@ -79,6 +81,20 @@ def test_paging_is_stable_among_equal_times_and_while_others_write(tf, sql):
     second = tf.conversations(before=first[-1].cursor)
     assert ids(first + second) == [id for id in expected if id != "3940"][:100]
     assert ids(tf.conversations(limit=3)) == ["3940", "new", first[3].id]
+
+
+def test_an_append_that_waited_for_a_later_one_does_not_move_the_conversation_down(
+    tf, db, database_url, sql, eventually
+):
+    with ThreadPoolExecutor(1) as threads, psycopg.connect(database_url) as holder:
+        tf.append("c", user("First."), connection=holder)
+        waiting = threads.submit(db.append, "c", user("Third."))
+        eventually(lambda: sql(WAITING))
+        tf.append("c", user("Second."), connection=holder)
+        listed = tf.conversation("c", connection=holder)
+        holder.commit()
+        assert waiting.result() == 3
+    assert tf.conversations(before=listed.cursor) == []
 
 
 def test_appends_update_their_row_in_place_and_a_page_reads_no_other_idle_row(tf, database_url, sql):
@@ -172,6 +188,8 @@ def test_bad_input_is_named_and_changes_nothing(tf):
     tf.update("c", title="Kept", metadata={"a": "x" * 40_000})
     before, large, loop = tf.conversation("c"), {"b": "x" * 40_000}, {}
     loop["self"] = loop
+    wide = "".join(map(chr, random.Random(0).sample(range(0x20000, 0x2A6D0), 256)))  # four bytes each
+    crowded = tf.tenant(wide[:128]).append
     for error, words, call in [
         (LimitExceeded, "1,001 characters", lambda: tf.update("c", title="x" * 1001, metadata={})),
         (InvalidMessage, "NUL", lambda: tf.update("c", title="a\0")),
@@ -191,6 +209,7 @@ def test_bad_input_is_named_and_changes_nothing(tf):
         (InvalidMessage, "seq is 0", lambda: tf.update_turn("c", 0, metadata={})),
         (InvalidMessage, "list of 1 for 2", lambda: tf.append("c", chat(2), metadata=[{}])),
         (InvalidMessage, "metadata 2 of 2", lambda: tf.append("c", chat(2), metadata=[{}, 1])),
+        (LimitExceeded, "together too long", lambda: crowded(wide[::-1], [], user=wide[1::2] + wide[::2])),
         (UserConflict, "another user", lambda: tf.append("c", user("Hi."), user="bo")),
         (InvalidMessage, "user is empty", lambda: tf.conversations(user="")),
         (InvalidMessage, "limit is 0", lambda: tf.conversations(limit=0)),

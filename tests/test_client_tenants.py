@@ -108,7 +108,9 @@ class Session:
     def set_policy(self, name):
         # The default tenant's policies are shared by design, so it sets only those that the others cover.
         name = "own" if self.name == "default" else name
-        self.call("set_policy", Policy(name, threshold=6, keep=2, max_tokens=1000 + crc32(self.word.encode()) % 99))
+        self.call(
+            "set_policy", Policy(name, threshold=6, keep=2, max_tokens=1000 + crc32(self.word.encode()) % 99)
+        )
 
     def set_limits(self, _):
         self.call("set_limits", "a", Limits(slots=0))

@@ -18,7 +18,7 @@ BEGIN
     END LOOP;
 END $$;
 
--- These gain arguments. Services may be inside the public ones, so those stay, under other names.
-DROP FUNCTION turnfold.write_turns;
+-- These gain arguments. A call that waits inside one would fail if it were dropped, so they stay, under other names.
+ALTER FUNCTION turnfold.write_turns RENAME TO write_turns_before_tenants;
 ALTER FUNCTION turnfold.append RENAME TO append_before_tenants;
 ALTER FUNCTION turnfold.context RENAME TO context_before_tenants;

@@ -1128,6 +1128,22 @@ BEGIN
     );
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.write_turns_before_tenants(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
+    offsets smallint[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO last_seq, wake FROM turnfold.write_turns(
+        turnfold.key_of('default', conversation), messages, roles, counts, pins, times, batch_key, policy_name,
+        are_counted, after_seq, keys, erased, request, briefly, offsets
+    );
+END $$;
+
 CREATE OR REPLACE FUNCTION turnfold.append_before_tenants(
     conversation_id text, messages json,
     key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL
@@ -1790,7 +1806,9 @@ BEGIN
     END IF;
     UPDATE turnfold.conversations SET
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
-        running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
+        running_tokens = c.running_tokens, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
+        -- After a wait for the lock, the stamp may be older than the last append's, and paging would meet it twice.
+        updated_at = greatest(updated_at, stamp),
         memory_at = coalesce(memory_at, CASE WHEN coalesce(user_id, user_key) IS NOT NULL THEN stamp END),
         listed_at = CASE WHEN listed_at = stamp THEN stamp END,
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq

@@ -14,7 +14,7 @@ from turnfold.migrations.scripts import (
 revision = "0006"
 down_revision = "0005"
 
-_RENAMED = {"append": "append_before_tenants", "context": "context_before_tenants"}
+_RENAMED = {name: f"{name}_before_tenants" for name in ("append", "context", "write_turns")}
 
 
 def upgrade() -> None:

@@ -79,6 +79,11 @@ def translate(error: BaseException) -> errors.TurnfoldError:
     cause = primary or str(error).strip().partition("\n")[0]
     if state in _OURS:
         return _OURS[state](cause)
+    if state == "54000" and cause.startswith("index row"):
+        return errors.LimitExceeded(
+            "the tenant, the conversation id and its user or key are together too long for an index of "
+            "Postgres, which takes about 2,600 bytes; use shorter ones. Nothing was stored."
+        )
     if state in _MISSING_OBJECT:
         return errors.NotMigrated(f"the database is not migrated ({cause}). Run `turnfold migrate`.")
     if state in _REFUSALS:

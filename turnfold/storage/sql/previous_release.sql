@@ -38,7 +38,23 @@ BEGIN
     RETURN turnfold.take_lease(conversation, worker_name, lease_seconds, NULL);
 END $$;
 
--- The public functions as they were before they took a tenant. Migration 0006 renamed them, so a view that calls one still works.
+-- These three are as they were before tenants. Migration 0006 renamed them, so a view or a waiting call still works.
+CREATE FUNCTION turnfold.write_turns_before_tenants(
+    conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
+    batch_key text, policy_name text,
+    are_counted boolean DEFAULT true, after_seq integer DEFAULT NULL,
+    keys text[] DEFAULT NULL, erased boolean[] DEFAULT NULL, request json DEFAULT NULL, briefly boolean DEFAULT false,
+    offsets smallint[] DEFAULT NULL,
+    OUT last_seq integer, OUT wake boolean
+)
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT * INTO last_seq, wake FROM turnfold.write_turns(
+        turnfold.key_of('default', conversation), messages, roles, counts, pins, times, batch_key, policy_name,
+        are_counted, after_seq, keys, erased, request, briefly, offsets
+    );
+END $$;
+
 CREATE FUNCTION turnfold.append_before_tenants(
     conversation_id text, messages json,
     key text DEFAULT NULL, at timestamptz DEFAULT NULL, pinned boolean DEFAULT false, policy text DEFAULT NULL

@@ -116,7 +116,9 @@ BEGIN
     END IF;
     UPDATE turnfold.conversations SET
         policy = c.policy, last_seq = c.last_seq, last_user_seq = c.last_user_seq, leading_turns = c.leading_turns,
-        running_tokens = c.running_tokens, updated_at = stamp, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
+        running_tokens = c.running_tokens, quiet_at = c.quiet_at, user_id = coalesce(user_id, user_key),
+        -- After a wait for the lock, the stamp may be older than the last append's, and paging would meet it twice.
+        updated_at = greatest(updated_at, stamp),
         memory_at = coalesce(memory_at, CASE WHEN coalesce(user_id, user_key) IS NOT NULL THEN stamp END),
         listed_at = CASE WHEN listed_at = stamp THEN stamp END,
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
