@@ -231,7 +231,7 @@ class Turnfold:
         return self.run(erasure.delete_user(self.operations, user), connection=connection)
 
     def delete_tenant(self, *, connection: Any = None) -> int:
-        """The same for all of this tenant's conversations, and its policies. Its usage stays."""
+        """The same for all of this tenant's conversations, policies, limits and API keys. Its usage stays."""
         return self.run(erasure.delete_tenant(self.operations), connection=connection)
 
     def usage(self, since: date | None = None, *, connection: Any = None) -> list[Usage]:
