@@ -14,6 +14,7 @@ from turnfold import AsyncTurnfold, Turnfold
 from turnfold.cli.main import main
 from turnfold.encoders.vectors import Vectorizer
 from turnfold.integrations.tools import run_tool
+from turnfold.recall import others
 from turnfold.storage import index, vectors
 
 PREFERENCE, QUESTION = "I avoid hotels with nightlife.", "Where to stay in Las Vegas?"
@@ -69,6 +70,30 @@ def test_a_question_finds_a_turn_with_which_it_shares_no_word(tf, semantic, enco
             return (await client.context("c", query=QUESTION, max_tokens=2000, recall_tokens=120)).report
 
     assert asyncio.run(read()) == found
+
+
+def test_meaning_reaches_a_users_other_conversations_also_when_only_their_best_pages_are_read(
+    tf, semantic, encoding, monkeypatch
+):
+    encoding()
+    for n in range(6):
+        history = [*chatter(70), user(PREFERENCE), *chatter(9, 1)] if n == 1 else chatter(18)
+        tf.append(f"c{n}", [*history, user(f"Locker number {n}71 is mine.")], user="ada")
+        tf.wait(f"c{n}")
+    tf.append("now", user("Hello."), user="ada")
+
+    def recalled(client, query):
+        report = client.context("now", query=query, scope="user", recall_tokens=200).report
+        return [(each.conversation, each.seq) for each in report.elsewhere if each.kind == "turn"]
+
+    assert ("c1", 71) not in recalled(tf, QUESTION)
+    for whole in (others.WHOLE_TURNS, 64):
+        monkeypatch.setattr(others, "WHOLE_TURNS", whole)
+        monkeypatch.setattr(others, "MAX_PAGES", 2)
+        assert ("c1", 71) in recalled(semantic, QUESTION)
+        assert ("c5", 19) in recalled(semantic, "Whose is locker 571?")
+    found = semantic.search("now", QUESTION, scope="user")
+    assert [(turn.conversation, turn.seq) for turn in found] == [("c1", 71)]
 
 
 def test_search_puts_the_query_as_written_before_what_is_only_like_it(tf, semantic, encoding):
