@@ -1,9 +1,16 @@
 import inspect
 import json
 import logging
+import os
+import re
+import shutil
+import subprocess
 from urllib.parse import quote
 
-from tests.integrations.scripting import assistant, chat, user
+import pytest
+
+from tests.integrations.scripting import assistant, chat, doc_blocks, user
+from tests.support import ROOT
 from turnfold import AsyncTurnfold, Policy
 from turnfold.policy import registry
 from turnfold.server.api import conversations
@@ -39,6 +46,25 @@ def test_every_client_method_and_argument_is_in_the_document(server):
             if f'/{schema}"' in json.dumps(by_id[name].get("requestBody")):
                 offered |= members["properties"].keys()
         assert inspect.signature(getattr(AsyncTurnfold, name)).parameters.keys() - offered == set(), name
+
+
+def test_the_page_lists_every_route_and_its_commands_run(server):
+    page = (ROOT / "docs/http.md").read_text()
+    listed = re.findall(r"^\| `([A-Z]+) ?(\S*)` \| `(\w+)` \|", page, re.MULTILINE)
+    actual = [
+        (method.upper(), re.sub(r"^/v1(/conversations/\{id\})?", "", path), operation["operationId"])
+        for path, operations in server.app.openapi()["paths"].items()
+        for method, operation in operations.items()
+        if not re.match("/health|/v1/(inspector|chat|models)", path)
+    ]
+    assert sorted(listed) == sorted(actual)
+
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed")
+    [commands] = [block for block in doc_blocks("http.md", "sh") if "curl" in block]
+    env = {"PATH": os.environ["PATH"], "TURNFOLD_URL": server.url, "TURNFOLD_KEY": server.key()}
+    printed = subprocess.run(["sh", "-ec", commands], env=env, capture_output=True, text=True).stdout
+    assert printed.startswith("".join(re.findall("^# (.*)", commands, re.MULTILINE)).removesuffix("...}"))
 
 
 def test_a_conversation_from_its_first_turn_to_its_erasure(http, tf, start_worker):
@@ -203,13 +229,14 @@ def test_errors_keep_their_kind_and_advice_and_quote_no_text(http, tf, caplog, m
         (http.get("/v1/conversations/%FF"), *invalid, "UTF-8"),
         (http.get("/v1/conversations/%00"), *invalid, "NUL"),
         (http.get("/v1/conversations/a/b/turns"), 404, "UnknownRoute", "%2F"),
-        (http.get(f"{C}/context"), 405, "UnknownRoute", "another method"),
+        (http.put(turns), 405, "UnknownRoute", "only GET, POST"),
         (http.post(f"{turns}/1/redact?copies=true"), *invalid, "in the JSON body"),
         (http.delete(f"{C}?seq=1"), *invalid, "no query string"),
         (http.post(f"{C}/sync", json={"messages": chat(2)}), 409, "UnrelatedHistory", "whole history"),
         (http.get("/v1/conversations?usr=ada"), *invalid, "usr in the query"),
         (http.get("/v1/conversations?before=x"), *invalid, "cursor"),
         (http.get(f"{turns}?limit=1001"), *invalid, "1000"),
+        (http.get("/v1/usage?since=0"), *invalid, "expected a day"),
         (http.get("/v1/usage"), 500, "InternalError", "log"),
     ]:
         status, kind, message = refusal(response)

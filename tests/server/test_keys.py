@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,13 +8,16 @@ from click.testing import CliRunner
 from fastapi.routing import iter_route_contexts
 
 from tests.conftest import run_sql
-from tests.integrations.scripting import chat, user
-from tests.support import eventually
+from tests.integrations.scripting import chat, doc_blocks, user
+from tests.support import ROOT, eventually
+from tests.support.serving import Served
 from turnfold import Policy
 from turnfold.cli.main import main
 from turnfold.migrations import migrate
 from turnfold.server.gate import is_open
 from turnfold.server.rates import Rate
+from turnfold.storage import api_keys
+from turnfold.tenants import Tenant
 
 C = "/v1/conversations/c"
 SECRET = "ZX-7001"
@@ -41,6 +45,24 @@ READS_BY_POST = ("context", "search", "wait")
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'turnfold'"
 
 
+def keyed_routes(server):
+    routes = [
+        (method, route) for route in iter_route_contexts(server.app.routes) for method in route.methods or ()
+    ]
+    assert all(is_open(route.path) != route.path.startswith("/v1/") for _, route in routes)
+    return [(method, route) for method, route in routes if not is_open(route.path)]
+
+
+def request(http, method, route, fact):
+    """A valid one, about the conversation "c" of Ada, of the tenant "acme"."""
+    path = route.path_format.format(
+        id="c", user="ada", seq=1, fact_id=fact.id, name="own", tenant="acme", model="m"
+    )
+    body = CHAT if route.path.endswith("/completions") else BODIES.get(route.name)
+    query = {"id": "c"} if route.name in ("inspect_conversation", "inspect_timeline") else None
+    return http.request(method, path, params=query, json=body, headers={"X-Turnfold-Conversation": "c"})
+
+
 def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serve, tf, sql, model):
     server = serve(upstream_url=model.url, failed_keys_per_minute=1000)
     acme = tf.tenant("acme")
@@ -51,39 +73,19 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
     acme.update("c", title=SECRET)
     acme.fork("c", "branch")
     fact = acme.remember("c", f"The safe opens with {SECRET}.")
-    names = {
-        "id": "c",
-        "user": "ada",
-        "seq": 1,
-        "fact_id": fact.id,
-        "name": "own",
-        "tenant": "acme",
-        "model": "m",
-    }
     nobody, wrong = server.http(key=""), server.http(key=server.key("acme")[:-1] + "x")
     reader, other = server.http("acme", read_only=True, operator=True), server.http("other")
 
     def everything():
         return {table: sorted(sql(f"SELECT t::text FROM turnfold.{table} t")) for (table,) in sql(TABLES)}
 
-    def send(http, method, route):
-        body = CHAT if route.path.endswith("/completions") else BODIES.get(route.name)
-        headers = {"X-Turnfold-Conversation": "c"}
-        query = {"id": "c"} if route.name in ("inspect_conversation", "inspect_timeline") else None
-        path = route.path_format.format(**names)
-        return http.request(method, path, params=query, json=body, headers=headers)
-
-    routes = [
-        (method, route) for route in iter_route_contexts(server.app.routes) for method in route.methods or ()
-    ]
-    assert all(is_open(route.path) != route.path.startswith("/v1/") for _, route in routes)
-    routes = [(method, route) for method, route in routes if not is_open(route.path)]
+    routes = keyed_routes(server)
     before, shown = everything(), set()
     for method, route in routes:
         for http in (nobody, wrong):
-            response = send(http, method, route)
+            response = request(http, method, route, fact)
             assert (response.status_code, response.headers["WWW-Authenticate"]) == (401, "Bearer"), route.name
-        response = send(reader, method, route)
+        response = request(reader, method, route, fact)
         reads = method == "GET" or route.name in READS_BY_POST or "/inspect" in route.path
         assert response.status_code in ((200, 204) if reads else (403,)) or "/models" in route.path, (
             route.name
@@ -102,16 +104,32 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
             tf.tenant("other").delete("c")
             if has_same_names:
                 tf.tenant("other").append("c", chat(2), user="ada")
-            response = send(other, method, route)
+            response = request(other, method, route, fact)
             assert response.status_code not in (401, 422, 500), (route.name, response.text)
             assert SECRET not in response.text and "branch" not in response.text, route.name
     assert of_acme() == before
-    assert not any(SECRET in request.text for request in model.requests)
+    assert not any(SECRET in sent.text for sent in model.requests)
     for path in ("/docs", "/redoc", "/v1/nothing", "/%761/conversations", "//v1/conversations"):
         assert nobody.get(server.url + path).status_code == 401
         assert other.get(server.url + path).status_code == 404
     assert nobody.head("/health").status_code == 200
     assert [nobody.get(path).status_code for path in ("/health", "/openapi.json")] == [200, 200]
+
+
+def test_every_route_works_with_the_documented_grants(postgres, database_url, tf, sql, model):
+    grants = [block for block in doc_blocks("deployment.md", "sql") if "chat_client" in block]
+    grants += re.findall(r"`(GRANT [^`]+)`", (ROOT / "docs/deployment.md").read_text())
+    grants += [f"ALTER ROLE chat_client PASSWORD '{postgres.password}'"]
+    sql(";".join(grants).replace("chat_client", "chat_server"))
+    acme = tf.tenant("acme")
+    with Served(database_url.replace("//turnfold:", "//chat_server:"), upstream_url=model.url) as server:
+        http = server.http(key=tf.run(api_keys.create(Tenant("acme"), operator=True)))
+        for method, route in sorted(keyed_routes(server), key=lambda each: each[1].name == "delete_tenant"):
+            acme.delete("c")
+            acme.append("c", chat(2), user="ada")
+            response = request(http, method, route, acme.remember("c", "Ada likes tea."))
+            assert response.status_code in (200, 204, 404), (route.name, response.text)
+            assert "X-Turnfold-Bypassed" not in response.headers
 
 
 def test_keys_are_made_listed_and_revoked_and_go_with_their_tenant(serve, database_url, sql, tf):

@@ -9,6 +9,10 @@ from tests.integrations.scripting import chat
 
 EXAMPLES = os.environ.get("TURNFOLD_TEST_EXAMPLES")
 CONFIG = """
+[parameters]
+# It would learn its tenant's name, and erase its own key.
+"path.tenant" = "other"
+
 [checks]
 # What a message or a policy may hold is more than the document can say.
 positive_data_acceptance.enabled = false
@@ -30,3 +34,4 @@ def test_the_server_keeps_to_its_document(serve, tf, model):
     done = subprocess.run(command, capture_output=True, text=True)
     print(done.stdout[-30_000:], done.stderr)
     assert done.returncode == 0
+    assert "401 Unauthorized" not in done.stdout

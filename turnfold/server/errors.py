@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -29,8 +30,6 @@ _STATUS: dict[type, int] = {
     errors.TurnfoldError: 500,
 }
 _MAX_PROBLEMS = 3
-_NO_ROUTE = "no route has this path; see /openapi.json. In an id, write a slash as %2F."
-_OTHER_METHOD = "this path takes another method, such as that in the header Allow; see /openapi.json."
 
 
 class Refused(HTTPException):
@@ -55,7 +54,7 @@ def error_response(error: Exception, **more: Any) -> Response:
         status, kind, message, headers = error.status_code, error.type, error.detail, error.headers
     elif isinstance(error, HTTPException):
         status, kind, headers = error.status_code, "UnknownRoute", error.headers
-        message = _OTHER_METHOD if status == 405 else _NO_ROUTE
+        message = "no route has this path; see /openapi.json. In an id, write a slash as %2F."
     elif isinstance(error, RequestValidationError):
         status, kind, message = 422, errors.InvalidMessage.__name__, _problems(error)
     elif isinstance(error, errors.TurnfoldError):
@@ -68,8 +67,18 @@ def error_response(error: Exception, **more: Any) -> Response:
     return json_response({"error": {"type": kind, "message": message, **more}}, status, headers)
 
 
-async def handle(_: Request, error: Exception) -> Response:
+async def handle(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        error = _wrong_method(request)
     return error_response(error)
+
+
+def _wrong_method(request: Request) -> Refused:
+    """Starlette names the methods of only the first route that has the path."""
+    routes = iter_route_contexts(request.app.routes)
+    of_path = [route for route in routes if route.path_regex.match(request.scope["path"])]
+    allowed = ", ".join(sorted({method for route in of_path for method in route.methods or ()}))
+    return Refused(405, "UnknownRoute", f"this path takes only {allowed}.", {"Allow": allowed})
 
 
 def _problems(error: RequestValidationError) -> str:

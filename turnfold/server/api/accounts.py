@@ -4,7 +4,7 @@ from datetime import date
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from turnfold.errors import InvalidSettings
 from turnfold.operations.accounts import Limits, Usage
@@ -19,8 +19,16 @@ router = APIRouter(prefix="/v1", route_class=JsonRoute, tags=["Users and tenants
 LimitsBody = given_as(Limits)
 
 
+def _day(text: str) -> date:
+    """Pydantic would read a number as seconds since 1970."""
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise ValueError("expected a day such as 2026-03-01") from None
+
+
 class UsageParameters(Parameters):
-    since: date | None = Field(default=None, description="The first day, in UTC.")
+    since: Annotated[date, BeforeValidator(_day)] | None = Field(None, description="The first day, in UTC.")
 
 
 class Erased(BaseModel):
