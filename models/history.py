@@ -75,6 +75,7 @@ conversations = sa.Table(
     sa.Column("corrections", sa.JSON),  # facts that people have added or withdrawn
     sa.Column("memory_at", Time),  # since when its row in `user_memory` is outdated
     sa.Column("listed_at", Time),  # equal to `updated_at`, or unset: whatever changes that must clear this
+    sa.Column("memory_due_seq", sa.Integer),  # its last turn then, while it is due only for `user_memory`
     concurrent_index("conversations_family", "family", where="family IS NOT NULL", since="0006"),
     concurrent_index(
         "conversations_user", "user_id", "listed_at", "id", where="user_id IS NOT NULL", since="0006"

@@ -8,6 +8,7 @@ import sys
 from tests.integrations.scripting import doc_blocks
 from tests.support import ROOT
 from tests.support.model import Reply
+from turnfold.tenants import Tenant
 
 SECRET = "heliotrope"
 CLIENT = f"""
@@ -76,7 +77,7 @@ def test_appends_and_reads_are_spans_once_a_provider_is_set(database_url, redis_
     assert 0 < spans[5]["attributes"]["turnfold.tokens"] <= 99
 
 
-def test_a_worker_with_the_documented_plugin_exports_its_folds(tf, model, start_worker, tmp_path):
+def test_a_worker_with_the_documented_plugin_exports_its_folds(tf, sql, model, start_worker, tmp_path):
     (plugin,) = (code for code in doc_blocks("operations.md", "python") if "TracerProvider" in code)
     path = tmp_path / "spans.jsonl"
     exporter = (
@@ -91,12 +92,21 @@ def test_a_worker_with_the_documented_plugin_exports_its_folds(tf, model, start_
     acme = tf.tenant("acme")
     acme.append("c", [{"role": ("user", "assistant")[n % 2], "content": f"{SECRET} {n}"} for n in range(22)])
     acme.wait("c")
+    # No sweep finds this one, so a task for the other gives way to it.
+    sql("""
+        SELECT turnfold.append('hidden', json_agg(message), tenant => 'globex') FROM turnfold.turns;
+        UPDATE turnfold.conversations SET sweep_at = 'infinity' WHERE due_at IS NOT NULL
+    """)
+    tf.operations.publisher.wake(Tenant("acme").key("c"))
+    tf.tenant("globex").wait("hidden")
     worker.stop()
     assert SECRET not in path.read_text()
     spans = [span for line in path.read_text().splitlines() if (span := json.loads(line))]
-    by_outcome = {span["attributes"]["turnfold.outcome"]: span for span in spans}
-    assert by_outcome["failed"]["status"] == {"status_code": "ERROR"}
-    folded = by_outcome["folded"]
-    assert folded["name"] == "turnfold.fold"
-    wanted = {"turnfold.tenant": "acme", "gen_ai.conversation.id": "c", "turnfold.calls": 1}
-    assert wanted.items() <= folded["attributes"].items()
+    assert {span["name"] for span in spans} == {"turnfold.fold"}
+    names = ("turnfold.tenant", "gen_ai.conversation.id", "turnfold.outcome")
+    called = [span for span in spans if span["attributes"]["turnfold.calls"]]
+    assert [(*map(span["attributes"].get, names), span["status"]["status_code"]) for span in called] == [
+        ("acme", "c", "failed", "ERROR"),
+        ("acme", "c", "folded", "UNSET"),
+        ("globex", "hidden", "folded", "UNSET"),
+    ]

@@ -55,17 +55,14 @@ def abandon(program: Steps[Any], error: BaseException) -> None:
 
 
 @contextmanager
-def span(name: str, key: str) -> Iterator[dict[str, Any]]:
-    """Gives a dict for the span's attributes. One named `error` marks it as failed."""
+def span(name: str) -> Iterator[dict[str, Any]]:
+    """Gives a dict for the span's attributes. `key` names the conversation, and `error` marks a failure."""
     attributes: dict[str, Any] = {}
     if (tracer := _tracer()) is None:
         yield attributes
         return
     with tracer.start_as_current_span(
-        f"turnfold.{name}",
-        attributes=_identity(*split_key(key)),
-        record_exception=False,
-        set_status_on_exception=False,
+        f"turnfold.{name}", record_exception=False, set_status_on_exception=False
     ) as current:
         try:
             yield attributes
@@ -73,6 +70,7 @@ def span(name: str, key: str) -> Iterator[dict[str, Any]]:
             attributes["error"] = type(error).__name__
             raise
         finally:
+            current.set_attributes(_identity(*split_key(attributes.pop("key"))))
             if kind := attributes.pop("error", None):
                 _fail(current, kind)
             _note(current, attributes)

@@ -53,7 +53,7 @@ class Outcome:
 
 def fold(runtime: Runtime, named: str) -> Outcome:
     started, spent, conversation_id = time.monotonic(), Spent(), named
-    with tracing.span("fold", named) as attributes:
+    with tracing.span("fold") as attributes:
         try:
             with runtime.leases.hold(named, runtime.providers.quotas) as lease:
                 if lease is not None and (conversation_id := lease.conversation_id) != named:
@@ -61,6 +61,8 @@ def fold(runtime: Runtime, named: str) -> Outcome:
                 outcome = Outcome("idle") if lease is None else _Fold(runtime, lease, spent, started).run()
         except StorageUnavailable as error:
             outcome = Outcome("failed", f"(storage): {error}", "storage")
+        finally:
+            attributes["key"] = conversation_id
         attributes.update(vars(spent), outcome=outcome.name, error=outcome.error_kind)
     seconds = time.monotonic() - started
     metrics.record_fold(outcome.name, seconds)
@@ -114,7 +116,7 @@ class _Fold:
                     lease.conversation_id, lease.token, lease.reindex_from, lease.folded_through
                 )
             )
-        if not lease.unfolded.is_due(policy):
+        if not lease.is_due(policy):
             return self._without_a_fold()
 
         window = model.window if model else self.settings.model_window
@@ -200,7 +202,7 @@ class _Fold:
 
     def _wait(self, error: QuotaExceeded) -> Outcome:
         self.runtime.leases.done_computing(self.lease)
-        paused = self.lease.provider_pauses > 0 or self.lease.provider_paused > 0
+        paused = self.metered is not None and self.metered.is_paused
         delay = retries.backoff(0, self.settings.retry_seconds, random.random(), self.lease.provider_paused)
         retry = Retry(delay)
         if self.metered and not paused:

@@ -84,6 +84,12 @@ class QuotaModel:
     def window(self) -> int:
         return self._provider.endpoint.window
 
+    @property
+    def is_paused(self) -> bool:
+        """The pause may have begun after the claim."""
+        claim = self._claim
+        return claim.provider_pauses > 0 or claim.provider_paused > 0 or self._limited_by == "paused"
+
     def quota(self, most: int) -> int:
         if self._claim.provider_paused:
             return 0
@@ -96,7 +102,7 @@ class QuotaModel:
 
     def wait_for_quota(self, seconds: float) -> str:
         """Keeps the tenant's share for a fold that is back in that time. Returns the limit that it met."""
-        if self._limited_by not in ("endpoint", "paused", None):
+        if self._limited_by not in ("endpoint", None):
             return f"the tenant's {self._limited_by} in `turnfold tenant list`"
         if self._limited_by == "endpoint":
             self._database.run(endpoints.note_wait(self._claim.tenant, self._provider.name, seconds))

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.chats import assistant, user
 from turnfold.recall.analyzer import analyzer
-from turnfold.storage import folds, index
+from turnfold.storage import index, lanes
 from turnfold.storage.batches import Batch
 from turnfold.storage.database import Database
 from turnfold.storage.verify import verify
@@ -33,7 +33,7 @@ def contents(sql):
 def claim(tf, sql, database):
     tf.compact("c")
     sql("UPDATE turnfold.conversations SET lease = NULL")
-    return database.run(folds.claim("c", "test", 60))
+    return database.run(lanes.claim_next("c", "", {}, "test", 60))
 
 
 @pytest.mark.parametrize("block_bytes", [index.BLOCK_BYTES, 30_000], ids=["whole blocks", "huge turns"])

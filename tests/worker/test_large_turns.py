@@ -1,6 +1,6 @@
 from tests.support.chats import user
 from turnfold import Policy
-from turnfold.storage import folds
+from turnfold.storage import lanes
 from turnfold.storage.backlog import read_backlog
 from turnfold.storage.database import Database
 
@@ -17,7 +17,7 @@ def test_a_fold_reads_a_backlog_of_images_in_parts_whatever_the_window(tf):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2**20}}
     tf.append("c", [user([image])] * 40)
     database = Database(tf.settings)
-    lease = database.run(folds.claim("c", "worker", 30))
+    lease = database.run(lanes.claim_next("c", "", {}, "worker", 30))
     backlog = database.run(read_backlog(lease, Policy(), 1_000_000))
     database.close()
     assert 10 < len(backlog.turns) < 20

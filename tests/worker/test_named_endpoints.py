@@ -96,15 +96,17 @@ def test_a_failing_endpoint_pauses_only_its_users(
     assert not any("about tea" in request.text for request in model.requests)
 
 
-def test_a_worker_of_the_release_gets_no_fold_that_has_another_endpoint(tf, chat, sql):
+def test_a_worker_of_the_release_gets_no_fold_that_it_would_get_wrong(tf, chat, sql):
     tf.set_limits("acme", Limits(endpoint="acme"))
     tf.set_policy(Policy("routed", endpoint="other"))
     taken = []
-    for tenant, policy in (("acme", None), ("default", "routed"), ("globex", None)):
+    for tenant, policy in (("acme", None), ("default", "routed"), ("corrected", None), ("globex", None)):
         tf.tenant(tenant).append("c", chat("tea"), policy=policy)
+        if tenant == "corrected":
+            tf.tenant(tenant).remember("c", "I take no sugar.")
         query = "SELECT turnfold.take_lease(%s, 'old', 30, NULL) IS NOT NULL"
         taken += sql(query, [Tenant(tenant).key("c")])[0]
-    assert taken == [False, False, True]
+    assert taken == [False, False, False, True]
 
 
 def test_an_endpoint_with_no_list_of_tenants_is_for_those_that_were_given_it():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support import eventually
 from tests.support.model import Gate, Reply
 from turnfold import Limits, Policy, Turnfold
-from turnfold.storage import endpoints, lanes
+from turnfold.storage import endpoints, lanes, user_memory
 from turnfold.storage.database import Database
 from turnfold.storage.lanes import Lane
 from turnfold.tenants import Tenant
@@ -123,6 +123,25 @@ def test_a_tenants_own_limits_hold_across_workers_and_stop_no_other(
         operator.set_limits("metered", Limits())
     sql("UPDATE turnfold.usage SET day = day - 1")
     eventually(lambda: count("summary IS NOT NULL") == 1 + 4 + 4 + 2)
+
+
+def test_indexing_for_a_user_takes_turns_and_starts_no_fold(tf, database, chat, count, model, start_worker):
+    tf.set_policy(Policy("lowered", threshold=100))
+    whale = tf.tenant("whale")
+    for n in range(6):
+        whale.append(str(n), chat("whale"), user="ada", policy="lowered")
+    tf.set_policy(Policy("lowered"))
+    database.run(user_memory.mark_due())
+    tf.tenant("minnow").append("c", chat("minnow"))
+    taken = database.run(lanes.claim_next(Tenant("whale").key("0"), "whale", {}, "gone", 0))
+    assert (count("due_at IS NOT NULL"), taken.tenant) == (7, "minnow")
+
+    whale.append("0", chat("more", 2))
+    whale.compact("1")
+    start_worker()
+    eventually(lambda: count("due_at IS NOT NULL OR memory_at <= now()") == 0)
+    assert [bool(whale.context(str(n)).summarized_through) for n in range(6)] == [True] * 2 + [False] * 4
+    assert len(model.requests) == 3
 
 
 limits = st.none() | st.integers(0, 6)

@@ -1,4 +1,4 @@
-"""The statements of one fold: claim, and finish or hand back."""
+"""The statements of one fold, once `lanes` has claimed it: finish, or hand back."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -8,10 +8,10 @@ from uuid import UUID
 
 from turnfold.formats import FORMATS
 from turnfold.messages.checks import to_json
+from turnfold.policy.definition import Policy
 from turnfold.policy.due import Unfolded
 from turnfold.policy.fold import Folded
 from turnfold.policy.view import Summary
-from turnfold.recall.analyzer import with_encoder
 from turnfold.steps.facts import facts_json
 from turnfold.storage.statement import Program, Statement
 from turnfold.storage.views import to_summary
@@ -19,7 +19,6 @@ from turnfold.storage.views import to_summary
 _AS_NAMED = ["text", "facts_text", "tokens", "start_after", "held", "anchor", "trimmed_chars"]
 _AS_NAMED += ["state_items", "format", "reader"]
 
-_CLAIM = "SELECT turnfold.take_lease(%s, %s, %s, %s), date_part('epoch', clock_timestamp())"
 _FINISH = (
     "SELECT turnfold.finish_fold(%s, %s, %s, %s, %s, %s::json, %s::json, %s::json, %s, %s, %s::integer[])"
 )
@@ -78,6 +77,13 @@ class Lease:
     rebuilding: bool = False
     corrections: str | None = None  # as JSON
     has_user: bool = False
+    only_indexing: bool = False  # it fell due for its user's memory, and nothing was appended since
+
+    def is_due(self, policy: Policy) -> bool:
+        """A threshold that was lowered applies from the next append, and indexing is none."""
+        if self.only_indexing:
+            return self.unfolded.requested or self.unfolded.is_quiet(policy)
+        return self.unfolded.is_due(policy)
 
 
 @dataclass
@@ -96,13 +102,6 @@ class Retry(NamedTuple):
     failed: bool = False
     strikes: int = 0
     parked: bool = False
-
-
-def claim(
-    conversation_id: str, worker: str, seconds: float, encoder: str | None = None
-) -> Program[Lease | None]:
-    [(state, now)] = yield Statement(_CLAIM, (conversation_id, worker, seconds, with_encoder(encoder)))
-    return None if state is None else to_lease(conversation_id, state, now)
 
 
 def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
@@ -134,6 +133,7 @@ def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
         rebuilding=rebuilding,
         corrections=json.dumps(row["corrections"]) if row["corrections"] else None,
         has_user=row["user_id"] is not None,
+        only_indexing=row["memory_due_seq"] == row["last_seq"],
         error_kind=row["error_kind"],
         piece_window=row["piece_window"],
         reindex_from=row["reindex_from"],

@@ -26,7 +26,8 @@ WITH behind AS (
     WHERE id = %s AND memory_at IS NOT NULL
         AND EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
 ), marked AS (
-    UPDATE turnfold.conversations SET due_at = clock_timestamp(), sweep_at = clock_timestamp() WHERE id = (
+    UPDATE turnfold.conversations
+    SET due_at = clock_timestamp(), sweep_at = clock_timestamp(), memory_due_seq = last_seq WHERE id = (
         SELECT id FROM turnfold.conversations WHERE id = (TABLE behind) AND due_at IS NULL
         FOR NO KEY UPDATE SKIP LOCKED
     )

@@ -1,11 +1,15 @@
--- For workers of earlier releases. They would send any text to the default endpoint, and know no tenant's limits.
+-- For workers of earlier releases. They would send any text to the default endpoint, and know neither a tenant's
+-- limits, nor forgotten facts, nor a user's memory.
 CREATE FUNCTION turnfold.take_lease(
     conversation text, worker_name text, lease_seconds double precision, own_analyzer text
 ) RETURNS json
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
-        SELECT FROM turnfold.conversations WHERE id = conversation AND turnfold.endpoint_of(id, policy) <> 'default'
+        SELECT FROM turnfold.conversations WHERE id = conversation AND (
+            turnfold.endpoint_of(id, policy) <> 'default' OR corrections IS NOT NULL
+            OR (memory_due_seq = last_seq AND requested_seq IS NULL)
+        )
     ) THEN
         RETURN NULL;
     END IF;
