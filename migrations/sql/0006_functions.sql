@@ -696,7 +696,7 @@ BEGIN
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
-        error_kind = NULL, error = NULL
+        error_kind = NULL, error = NULL, memory_due_seq = NULL
     WHERE id = c.id;
     RETURN due_now IS NOT NULL;
 END $$;
@@ -991,7 +991,10 @@ CREATE OR REPLACE FUNCTION turnfold.take_lease(
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
 BEGIN
     IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
-        SELECT FROM turnfold.conversations WHERE id = conversation AND turnfold.endpoint_of(id, policy) <> 'default'
+        SELECT FROM turnfold.conversations WHERE id = conversation AND (
+            turnfold.endpoint_of(id, policy) <> 'default' OR corrections IS NOT NULL
+            OR (memory_due_seq = last_seq AND requested_seq IS NULL)
+        )
     ) THEN
         RETURN NULL;
     END IF;
@@ -1548,7 +1551,7 @@ BEGIN
         IF c.idle_at > now() AND EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = c.id) THEN
             UPDATE turnfold.conversations SET memory_at = c.idle_at WHERE id = c.id;
         ELSE
-            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now() WHERE id = c.id;
+            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now(), memory_due_seq = last_seq WHERE id = c.id;
         END IF;
         seen := seen + 1;
     END LOOP;
