@@ -80,3 +80,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_example_of_memory_across_conversations_runs(run):
     assert "locker 4471" in run("-c", "\n".join([*blocks("docs/user-memory.md"), "print(ctx.messages)"]))
+
+
+def test_the_examples_of_tenants_listing_and_erasure_run(run, tf):
+    pages = ("docs/privacy.md", "docs/tenants.md", "docs/conversations.md")
+    run("-c", "\n".join(block for page in pages for block in blocks(page)))
+    assert [each.id for each in tf.tenant("globex").conversations()] == ["chat-1"]
+    assert [each.title for each in tf.tenant("acme").conversations()] == ["Late order", None]

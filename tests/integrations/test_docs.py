@@ -31,10 +31,11 @@ def test_the_frameworks_page(settings, chat_model, tf):
 
 
 def test_the_sql_page_under_the_role_that_it_describes(db):
-    calls, limit = doc_blocks("sql.md", "sql")
+    calls, as_a_tenant, limit = doc_blocks("sql.md", "sql")
     (role,) = (block for block in doc_blocks("deployment.md", "sql") if "chat_service" in block)
     db.execute("BEGIN")  # a role belongs to the whole server, so it must not outlast the test
-    for statements in (role, "SET ROLE chat_service", limit, calls):
+    for statements in (role, "SET ROLE chat_service", limit, calls, as_a_tenant):
         db.execute(statements)
     assert db.context("chat-42")["messages"] == [user("My name is Ada."), assistant("Hello, Ada.")]
+    assert len(db.context("chat-42", tenant="acme")["messages"]) == 1
     db.execute("ROLLBACK")

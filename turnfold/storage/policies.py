@@ -79,7 +79,7 @@ def read_by_key(tenant: Tenant | None) -> Program[dict[str, Policy]]:
     """Those that one tenant follows, or with None every stored policy. The shared ones come first."""
     if tenant is None:
         return {key: stored_policy(definition) for key, definition in (yield Statement(_EVERY))}
-    rows = dict((yield Statement(_VISIBLE, (tenant.name,))))
+    rows: dict[str, str] = dict((yield Statement(_VISIBLE, (tenant.name,))))
     followed = {name_in(key): key for key in rows}.values()
     return {key: stored_policy(rows[key]) for key in followed}
 

@@ -122,7 +122,7 @@ def own_policies(tenant: Tenant) -> Program[set[str]]:
 def snapshot(settings: Settings, chosen: Chosen) -> Iterator[Snapshot]:
     """The data of one moment, streamed. Unlike a program it needs a transaction, so it connects itself."""
     tenant, condition = chosen.tenant, _condition(chosen)
-    wanted = p.name.in_(select(func.turnfold.policy_key(c.id, c.policy)).where(condition))
+    wanted: Expression = p.name.in_(select(func.turnfold.policy_key(c.id, c.policy)).where(condition))
     if tenant is None:
         wanted = true()
     elif chosen == Chosen(tenant):
@@ -134,7 +134,8 @@ def snapshot(settings: Settings, chosen: Chosen) -> Iterator[Snapshot]:
         definitions = dict(run_on(connection, rows(_POLICIES.where(wanted))))
         source = to_statement(select(conversations).where(condition))
         sql = exported.rows_sql(source.sql, derived=chosen.user is not None)
-        with closing(connection.cursor().stream(sql, source.params, binary=True)) as stream:
+        stream: Any = connection.cursor().stream(sql, source.params, binary=True)  # a generator
+        with closing(stream):
             yield Snapshot(*size, sorted(map(name_in, absent)), definitions, stream)
 
 
