@@ -44,7 +44,7 @@ CONSIDERED = {
     "index_batches": "first_seq entries",
     "index_postings": "term block postings user_id",
 }
-NOT_COPIED = {"user_memory"}
+NOT_COPIED = {"user_memory", "turn_digests"}  # a worker makes the first again, and the proxy the second
 COPIED = sorted(CONSIDERED.keys() - {"conversations"})
 
 

@@ -139,6 +139,10 @@ def test_every_read_and_edit_joins_the_transaction(callers, start_worker, tf, da
         caller.update_turn("c", 23, metadata={"c": 3}, merge=True)
         assert caller.history("c", after=22)[0].metadata == {"a": 1, "c": 3}
         caller.remember("c", "Ann likes tea.")
+        elsewhere = caller.context("other", query="100% of these", scope="user")
+        assert "likes tea" in str(elsewhere.messages)
+        assert ("c", 23) in [(each.conversation, each.seq) for each in elsewhere.report.elsewhere]
+        assert caller.search("other", "100%", scope="user")[0].message == ODD
         caller.forget(caller.facts("c")[0].id)
         assert caller.fork("c", "b", 22) == 22
         respelled = {"content": history[0]["content"], "role": "user"}
