@@ -138,8 +138,10 @@ def store_question(request: HttpRequest, tf: Turnfold, user: str, chat: str, key
 
 def answer(request: HttpRequest, tf: Turnfold, chat: str, seq: int) -> dict[str, Any]:
     """Call it after the commit: until then the chat is locked, and a model is slow."""
-    if replies := tf.history(chat, after=seq, limit=1):  # a retry of a request that was answered
-        return {"chat": chat, "reply": replies[0].message["content"]}
+    if following := tf.history(chat, after=seq, limit=1):  # this request is a retry
+        if following[0].message["role"] != "assistant":
+            raise KeyConflict("this question got no reply, and the chat has gone on. Ask it with a new key.")
+        return {"chat": chat, "reply": following[0].message["content"]}
     query = text_of(request)[:2000]
     context = tf.context(chat, max_tokens=6000, query=query, recall_tokens=1000, scope="user")
     reply = openai.chat.completions.create(model=MODEL, messages=context.messages).choices[0].message

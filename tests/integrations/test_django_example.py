@@ -36,7 +36,7 @@ def site(database_url, redis_url, chat_model):
             server.kill()
 
 
-def test_users_of_two_companies_chat_edit_and_see_only_their_own(site, chat_model, sql):
+def test_users_of_two_companies_chat_edit_and_see_only_their_own(site, chat_model, sql, tf):
     def post(path, text, **headers):
         return site.post(f"/chats/{path}", json={"text": text}, headers=headers)
 
@@ -72,3 +72,7 @@ def test_users_of_two_companies_chat_edit_and_see_only_their_own(site, chat_mode
     ]
     post("new", "Which locker number is mine?")
     assert "9914" in str(chat_model.requests[-1].messages)
+
+    for text in ("Unanswered.", "A later question."):
+        tf.tenant("acme").append(chat, {"role": "user", "content": text}, key=text)
+    assert post(f"{chat}/ask", "Unanswered.", **{"Idempotency-Key": "Unanswered."}).status_code == 409
