@@ -182,7 +182,7 @@ def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary
     assert tf.context("c").messages == OPENING
     assert {each.id for each in tf.facts("c")} == kept
     tf.append("c", [user("Which one was it?"), assistant("Order number: QX7-4418")])
-    start_worker(**dict.fromkeys(model.env))
+    start_worker(TURNFOLD_MODEL="local")
     grow(tf, 16)
     grow(tf)
     tf.forget(fact(tf, "peanuts").id)
@@ -190,6 +190,21 @@ def test_a_fact_that_is_forgotten_before_its_fold_reaches_no_summary(tf, summary
         tf.rewind("c", last_seq)
         assert "My name is Ada" in summary() and not re.search("Bergen|QX7|peanut", summary())
     assert fact(tf, "Oslo").replaced_by == 5 and not model.requests
+
+
+def test_a_fact_that_has_left_the_list_since_it_was_shown_can_be_forgotten(tf):
+    tf.set_policy(Policy(max_read_turns=40))
+    tf.append("c", [*chat(102), *OPENING])
+    peanuts, order = fact(tf, "peanuts"), fact(tf, "QX7")
+    tf.append("c", chat(50, 109))
+    assert "peanuts" not in str(tf.facts("c"))
+    for _ in range(2):
+        tf.forget(peanuts.id)
+    tf.rewind("c", 108)
+    assert "peanuts" not in str(tf.facts("c")) and fact(tf, "QX7") == order
+    tf.redact("c", 103)
+    with pytest.raises(errors.UnknownFact):
+        tf.forget(order.id)
 
 
 def test_a_fact_is_forgotten_in_every_copy_and_in_later_forks(tf, sql, summary, start_worker):

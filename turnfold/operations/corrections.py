@@ -1,8 +1,5 @@
 """Lists what is remembered, and lets people correct it."""
 
-import base64
-import hashlib
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,24 +7,23 @@ from functools import partial
 from typing import cast
 
 from turnfold.assembly.assemble import Draft
-from turnfold.errors import BudgetExceeded, InvalidMessage, UnknownConversation, UnknownFact
+from turnfold.errors import BudgetExceeded, InvalidMessage, UnknownConversation
 from turnfold.memory import added
 from turnfold.memory.forgotten import describe
 from turnfold.memory.secrets import masked
+from turnfold.operations import fact_ids
 from turnfold.operations.core import Operations
 from turnfold.policy.correcting import with_added, with_forgotten, without
 from turnfold.policy.engine import StepResources
-from turnfold.policy.listing import Listed, listed
+from turnfold.policy.listing import Listed, listed, stated_in
 from turnfold.policy.view import Summary
 from turnfold.steps.corrections import Added, Corrections, Forgotten, check_text, local_id
 from turnfold.storage import corrections as stored
+from turnfold.storage import turns
 from turnfold.storage.corrections import Change, Holder, Source
 from turnfold.storage.statement import Program, T, Work
 from turnfold.storage.views import read_view
 from turnfold.tenants import name_in
-
-_ID = re.compile(r"f[A-Za-z0-9_-]{18,}")
-_CHECK_BYTES = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +46,7 @@ def facts(operations: Operations, id: str | None, user: object) -> Program[list[
         raise InvalidMessage("facts takes a conversation id or user=; pass exactly one of them.")
     if id is not None:
         return (yield from facts_within(operations, id, None))
-    found = []
+    found: list[KnownFact] = []
     for key in (yield from stored.conversations_of(operations.key(user, "user"))):
         entries, _ = yield from _list(operations, key)
         found += (_known(key, each) for each in entries)
@@ -86,13 +82,18 @@ def remember(operations: Operations, id: str, text: str) -> Program[KnownFact]:
 
 
 def forget(operations: Operations, fact_id: str) -> Program[None]:
-    key = _conversation_of(operations, fact_id)
+    key, seq = fact_ids.place_of(operations, fact_id)
+
+    def is_it(each: Listed | Forgotten) -> bool:
+        return fact_ids.public_id(key, seq, each.id) == fact_id
+
     entries, corrections = yield from _list(operations, key)
-    entry = next((each for each in entries if _public_id(key, each.id) == fact_id), None)
-    if entry is None:
-        if any(_public_id(key, each.id) == fact_id for each in corrections.forgotten):
-            return  # so that a call may be repeated
-        raise _unknown()
+    entry = next(filter(is_it, entries), None)
+    if entry is None and any(map(is_it, corrections.forgotten)):
+        return  # so that a call may be repeated
+    # A fold or a trim may have taken it off the list since the caller saw it, while its turn can be recalled.
+    if (entry := entry or next(filter(is_it, (yield from _stated_in(key, seq))), None)) is None:
+        raise fact_ids.unknown()
     fact, is_added = entry.fact, entry.fact.kind == added.KIND
     # A reply's values may only echo the fact, so they protect no term.
     others = [
@@ -110,7 +111,7 @@ def forget(operations: Operations, fact_id: str) -> Program[None]:
             yield from rewrite.catch_up(holder, new)
             changes.append(Change(holder, corrected, rewrite.summaries))
         if not changes:
-            raise _unknown()
+            raise fact_ids.unknown()
         if (due := (yield from stored.store(source, changes))) is not None:
             break
     for change in changes:
@@ -157,6 +158,13 @@ def _list(
     return (yield from _computed(compute)), view.summary.corrections
 
 
+def _stated_in(key: str, seq: int) -> Program[list[Listed]]:
+    if not seq or not (holders := (yield from stored.holders(Source(key)))):
+        return []
+    near = yield from turns.history(key, limit=3, before=seq + 1)  # for its question, or its frame
+    return (yield from _computed(partial(stated_in, seq, near, holders[0].policy)))
+
+
 def _computed(compute: Callable[[], T]) -> Program[T]:
     [(result,)] = yield Work(compute)
     return cast(T, result)
@@ -165,7 +173,7 @@ def _computed(compute: Callable[[], T]) -> Program[T]:
 def _known(key: str, entry: Listed) -> KnownFact:
     fact = entry.fact
     return KnownFact(
-        _public_id(key, entry.id),
+        fact_ids.public_id(key, 0 if fact.kind == added.KIND else fact.seq, entry.id),
         fact.text,
         name_in(key),
         fact.seq,
@@ -177,22 +185,3 @@ def _known(key: str, entry: Listed) -> KnownFact:
         fact.replaced_by,
         entry.withdrawn_in,
     )
-
-
-def _public_id(key: str, id: str) -> str:
-    """It names the conversation but not the tenant, so only the caller's own tenant is ever looked in."""
-    check = hashlib.blake2b(f"{id}{key}".encode(), digest_size=_CHECK_BYTES).digest()
-    return "f" + base64.urlsafe_b64encode(check + name_in(key).encode()).decode().rstrip("=")
-
-
-def _conversation_of(operations: Operations, fact_id: object) -> str:
-    if not isinstance(fact_id, str):
-        raise InvalidMessage(f"the fact id is of type {type(fact_id).__name__}; pass a fact's `id`.")
-    if _ID.fullmatch(fact_id):
-        with suppress(ValueError, InvalidMessage):
-            return operations.key(base64.urlsafe_b64decode(f"{fact_id[1:]}==")[_CHECK_BYTES:].decode())
-    raise _unknown()
-
-
-def _unknown() -> UnknownFact:
-    return UnknownFact("no fact has that id; `facts` lists them. Nothing was changed.")

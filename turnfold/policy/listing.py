@@ -10,10 +10,11 @@ from turnfold.memory.forgotten import facts_without
 from turnfold.memory.layout import line_of, parse_lines
 from turnfold.memory.withdrawal import holds
 from turnfold.memory.words import terms_in
+from turnfold.messages.turn import Turn
 from turnfold.policy.definition import Policy
 from turnfold.policy.known import memory_now
-from turnfold.policy.view import View
-from turnfold.steps.corrections import local_id
+from turnfold.policy.view import Summary, View
+from turnfold.steps.corrections import Corrections, local_id
 from turnfold.steps.facts import Fact, Notes
 from turnfold.text.tokens import count_text
 
@@ -68,6 +69,12 @@ def listed(view: View, fitted: View, folded: Sequence[Fact], policy: Policy) -> 
             reason = None if shown.has(fact) else why_not(fact, withdrawn_in)
             found.append(Listed(local_id(*fact.key), fact, reason, withdrawn_in))
     return sorted(found, key=lambda each: (each.fact.seq, each.fact.kind == added.KIND))
+
+
+def stated_in(seq: int, turns: Sequence[Turn], policy: Policy) -> list[Listed]:
+    """What the local judge finds in one of the turns, whatever a fold has made of it since."""
+    facts, _ = memory_now(Summary(), turns, Corrections(), policy)
+    return [Listed(local_id(*fact.key), fact, None, None) for fact in facts if fact.seq == seq]
 
 
 def _added(view: View, fitted: View, notes: Notes) -> Iterator[Listed]:
