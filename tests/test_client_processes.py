@@ -184,6 +184,7 @@ print(json.dumps(list(sys.modules)))
 """
     loaded = json.loads(subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout)
     assert not {"openai", "celery", "kombu", "sqlalchemy", "alembic", "rich", "numpy"}.intersection(loaded)
+    assert not {"turnfold.server", "aiohttp", "fastapi", "pydantic", "uvicorn"}.intersection(loaded)
 
 
 def test_neither_client_loads_sqlalchemy(database_url):

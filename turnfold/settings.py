@@ -47,7 +47,7 @@ class Settings:
 
     max_body_bytes: int = 32 * 2**20
     requests_per_minute: int = 60_000
-    failed_keys_per_minute: int = 60
+    failed_keys_per_minute: int = 600
     key_cache_seconds: float = 1
     upstream_url: str | None = field(default=None, repr=False)
     upstream_key: str | None = field(default=None, repr=False)

@@ -16,7 +16,7 @@ from turnfold import Turnfold
 from turnfold.cli.demo_sample import sample_messages
 from turnfold.cli.main import main
 from turnfold.stack import Flower, Postgres, StackError, free_port
-from turnfold.stack.kept import choose_ports
+from turnfold.stack.kept import choose_ports, write_env
 from turnfold.stack.process import port_is_free
 
 
@@ -48,7 +48,7 @@ def test_dev_shows_folds_in_flower_keeps_its_data_and_restarts_its_worker(server
     Postgres(folder / "postgres", durable=False).initialize()  # quicker than a synced one
     ports = {name: free_port() for name in ("postgres", "redis", "flower", "server")}
     with dev(folder, *(f"--{name}-port={port}" for name, port in ports.items())) as first:
-        assert "Summarizer: local" in first
+        assert "Summarizer: local" in first and "TURNFOLD_UPSTREAM_URL" in first
         urls = re.findall(r"export TURNFOLD_\w+=(\S+)", first)
         assert [urlsplit(url).port for url in urls] == [ports["postgres"], ports["redis"]]
         flower = Flower(folder / "flower", *urls, port=ports["flower"])
@@ -100,3 +100,13 @@ def test_a_taken_port_is_replaced_unless_it_was_asked_for(tmp_path):
         with pytest.raises(StackError, match="--redis-port"):
             choose_ports(tmp_path, {"redis": port})
         assert choose_ports(tmp_path, {"redis": None})["redis"] != port
+
+
+def test_the_settings_are_in_the_working_folder_also_when_the_data_cannot_be(tmp_path):
+    elsewhere, here = tmp_path / "elsewhere", tmp_path / ".turnfold"
+    elsewhere.mkdir()
+    assert write_env("export A=1", elsewhere, is_default=False) == elsewhere / "env"
+    assert not here.exists()
+    assert write_env("export A=2", elsewhere, is_default=True) == here / "env"
+    assert ((here / "env").read_text(), (here / "env").stat().st_mode & 0o777) == ("export A=2", 0o600)
+    assert (here / ".gitignore").read_text() == "*\n"

@@ -12,7 +12,7 @@ from turnfold.migrations import migrate
 from turnfold.settings import Settings
 from turnfold.stack import Flower, Postgres, Process, Redis, Server, StackError, Worker
 from turnfold.stack.accounts import write_private
-from turnfold.stack.kept import choose_ports, default_folder, locked
+from turnfold.stack.kept import choose_ports, default_folder, locked, write_env
 from turnfold.storage import api_keys
 from turnfold.tenants import DEFAULT
 
@@ -52,15 +52,16 @@ def command(data_dir: Path | None, **asked: int | None) -> None:
         server.wait_ready()
 
         connect = f"export TURNFOLD_DATABASE_URL={postgres.url}\nexport TURNFOLD_REDIS_URL={redis.url}\n"
-        write_private(
-            folder / "env", f"{connect}export TURNFOLD_URL={server.url}\nexport TURNFOLD_KEY={key}\n"
-        )
+        exports = f"{connect}export TURNFOLD_URL={server.url}\nexport TURNFOLD_KEY={key}\n"
+        env_file = write_env(exports, folder, is_default=data_dir is None)
+        no_upstream = "The proxy has no upstream. For one, set TURNFOLD_UPSTREAM_URL and start again."
         lines = (
             f"Summarizer: {describe_summarizer(settings)}.\n",
-            f"Connect with these settings. They are also in {folder / 'env'}\n",
+            f"Connect with these settings. They are also in {env_file}\n",
             connect,
             f"API, proxy and inspector: {server.url}",
             f"Key (default tenant, operator): {key}",
+            *(() if settings.upstream_url else (no_upstream,)),
             f"Flower: {flower.url} (user {flower.user}, password {flower.password})",
             f"Data and logs: {folder}\n",
             "Ready. Ctrl-C stops everything. The worker's log follows.",

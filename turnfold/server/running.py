@@ -1,7 +1,7 @@
 """Runs the app under uvicorn."""
 
-import contextlib
 import os
+import signal
 import socket
 
 import uvicorn
@@ -53,6 +53,9 @@ def server_for(app: FastAPI, settings: Settings) -> uvicorn.Server:
 def serve(app: FastAPI, listener: socket.socket, settings: Settings) -> None:
     """Until SIGINT or SIGTERM."""
     logs.configure(settings.log_level)
+    server = server_for(app, settings)
+    # uvicorn raises the signal again once it has stopped, which would make a clean stop look like a kill.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
     logs.event("server_ready", url=url_of(listener))
-    with contextlib.suppress(KeyboardInterrupt):
-        server_for(app, settings).run([listener])
+    server.run([listener])

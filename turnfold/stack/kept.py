@@ -4,30 +4,45 @@ import fcntl
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from turnfold.stack.accounts import make_folder, reachable
+from turnfold.stack.accounts import make_folder, reachable, write_private
 from turnfold.stack.process import StackError, free_port, port_is_free
 
 USUAL_PORTS = {"postgres": 15432, "redis": 16379, "flower": 5555, "server": 8400}
+LOCAL_FOLDER = Path(".turnfold")
 
 
 def default_folder() -> Path:
     """./.turnfold, unless this is root's and the account that runs Postgres cannot get there."""
     here = Path.cwd()
     if reachable(here):
-        return here / ".turnfold"
+        return here / LOCAL_FOLDER
     return Path("/var/lib/turnfold") / hashlib.sha256(bytes(here)).hexdigest()[:12]
+
+
+def _make_ignored(folder: Path) -> None:
+    if not folder.exists():
+        make_folder(folder)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def write_env(text: str, folder: Path, *, is_default: bool) -> Path:
+    """Where the default folder is not ./.turnfold, a copy goes there, since the docs say to source that."""
+    write_private(folder / "env", text)
+    if is_default and folder != LOCAL_FOLDER.absolute():
+        with suppress(OSError):
+            _make_ignored(LOCAL_FOLDER)
+            return write_env(text, LOCAL_FOLDER.absolute(), is_default=False)
+    return folder / "env"
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            if not folder.exists():
-                make_folder(folder)
-                (folder / ".gitignore").write_text("*\n")
+            _make_ignored(folder)
             lock = stack.enter_context((folder / "lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
