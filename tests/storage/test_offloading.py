@@ -7,6 +7,7 @@ from tests.support.chats import chat, user, words
 from turnfold import AsyncTurnfold, InvalidMessage, LimitExceeded
 from turnfold.operations import core
 from turnfold.storage import finding, turns
+from turnfold.storage.statement import Work
 
 
 @pytest.fixture
@@ -59,3 +60,19 @@ def test_a_refusal_in_a_thread_reaches_the_caller(database_url):
                 await client.append("c", {"role": "nobody", "content": words(20_000)})
 
     asyncio.run(use())
+
+
+@pytest.mark.parametrize("given", [None, words(20_000)], ids=["small", "large"])
+def test_a_program_can_catch_the_error_of_its_own_work(database_url, tf, given):
+    def program():
+        try:
+            yield Work(lambda: 1 / 0)
+        except ZeroDivisionError:
+            [(result,)] = yield Work(lambda: "another way")
+            return result
+
+    async def use():
+        async with AsyncTurnfold(database_url) as client:
+            return await client.run(program(), given)
+
+    assert tf.run(program()) == asyncio.run(use()) == "another way"

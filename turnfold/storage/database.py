@@ -22,7 +22,7 @@ from turnfold.storage import green
 from turnfold.storage.connecting import CANCELLED, READ_ONLY, connect_options
 from turnfold.storage.retries import Retries, held_too_long, written_conversation
 from turnfold.storage.slots import InUse, Slots
-from turnfold.storage.statement import Program, Rows, Statement, T, Work
+from turnfold.storage.statement import Program, Rows, Statement, T, Work, resume
 from turnfold.storage.watchdog import Watchdog
 
 Cursor = TypeVar("Cursor", psycopg.Cursor[Any], psycopg.AsyncCursor[Any])
@@ -133,7 +133,7 @@ def drive(program: Program[T], execute: Callable[[Statement], Rows]) -> T:
     try:
         step = next(program)
         while True:
-            step = program.send([(step.run(),)] if isinstance(step, Work) else execute(step))
+            step = resume(program, step.attempt() if isinstance(step, Work) else execute(step))
     except StopIteration as stop:
         result: T = stop.value
         return result
@@ -143,8 +143,8 @@ async def drive_async(program: Program[T], execute: Callable[[Statement], Awaita
     try:
         step = next(program)
         while True:
-            rows = [(await asyncio.to_thread(step.run),)] if isinstance(step, Work) else await execute(step)
-            step = program.send(rows)
+            answer = await (asyncio.to_thread(step.attempt) if isinstance(step, Work) else execute(step))
+            step = resume(program, answer)
     except StopIteration as stop:
         result: T = stop.value
         return result

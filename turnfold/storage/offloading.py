@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from turnfold.storage.statement import Program, Rows, Statement, T, Work
+from turnfold.storage.statement import Program, Rows, Statement, T, Work, resume
 
 # Characters or bytes. Counting their tokens takes a few milliseconds, and going to a thread a tenth of one.
 LARGE = 2**16
@@ -18,23 +18,27 @@ _CONTAINERS = frozenset({dict, list, tuple})
 def offloaded(program: Program[T], given: object = None) -> Program[T]:
     """The same program, but once `given` or a statement's rows are large, all that it computes is Work."""
     large = given is not None and is_large(given)
-    rows: Rows | None = None
+    answer: Rows | Exception | None = None
     while True:
         if large:
-            [(step,)] = yield Work(partial(_advance, program, rows))
+            [(step,)] = yield Work(partial(_advance, program, answer))
         else:
-            step = _advance(program, rows)
+            step = _advance(program, answer)
         if isinstance(step, StopIteration):
             result: T = step.value
             return result
-        rows = yield step
-        large = large or _are_large(rows)
+        try:
+            answer = yield step
+        except Exception as error:
+            answer = error
+        else:
+            large = large or _are_large(answer)
 
 
-def _advance(program: Program[Any], rows: Rows | None) -> Statement | Work | StopIteration:
+def _advance(program: Program[Any], answer: Rows | Exception | None) -> Statement | Work | StopIteration:
     """The end is returned, since a future cannot carry StopIteration as its error."""
     try:
-        return next(program) if rows is None else program.send(rows)
+        return next(program) if answer is None else resume(program, answer)
     except StopIteration as stop:
         return stop
 

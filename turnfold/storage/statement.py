@@ -20,9 +20,20 @@ class Statement(NamedTuple):
 
 
 class Work(NamedTuple):
-    """Computing that may take too long for an event loop. It gives one row with the result."""
+    """Computing that may take too long for an event loop. It gives one row with the result, or raises."""
 
     run: Callable[[], Any]
 
+    def attempt(self) -> Rows | Exception:
+        try:
+            return [(self.run(),)]
+        except Exception as error:
+            return error
+
 
 Program = Generator[Statement | Work, Rows, T]
+
+
+def resume(program: Program[Any], answer: Rows | Exception) -> Statement | Work:
+    """The error of its own Work is raised inside the program, which may have another way."""
+    return program.throw(answer) if isinstance(answer, Exception) else program.send(answer)
