@@ -20,7 +20,15 @@ from tests.integrations.scripting import (
     user,
 )
 from tests.support.model import Reply
-from turnfold import AsyncTurnfold, InvalidMessage, InvalidSettings, Policy, count_message
+from turnfold import (
+    AsyncTurnfold,
+    BudgetExceeded,
+    InvalidMessage,
+    InvalidSettings,
+    Policy,
+    UserConflict,
+    count_message,
+)
 from turnfold.integrations.pydantic_ai import TurnfoldMemory
 from turnfold.integrations.pydantic_ai_messages import from_stored, to_stored
 from turnfold.messages.text import plain_text
@@ -258,6 +266,64 @@ def test_a_tenants_agent_and_its_tool_see_only_that_tenant(agent, chat_model, tf
     assert "locker 9914" in chat_model.requests[-1].messages[-1]["content"]
     assert "1111" not in str(chat_model.requests[-1].messages)
     assert (len(said(acme)), len(said(tf))) == (6, 2)
+
+
+def test_a_user_reaches_their_other_conversations_and_nobody_elses(agent, chat_model, tf):
+    tf.append("earlier", [user("I took locker 9914."), assistant("Noted."), user("Hi.")], user="ada")
+    memory = TurnfoldMemory(tf, scope="user")
+    shop = agent(memory, tools=[memory.tool()])
+
+    async def story():
+        with pytest.raises(UserConflict):  # although the prompt is stored already
+            await shop.run("Hi.", conversation_id="earlier", user_id="bob")
+        assert chat_model.requests == []
+        chat_model.queue(calling(tool_call("a", "search_conversation", query="locker")))
+        await shop.run("Which one?", conversation_id="c", user_id="ada")
+
+    asyncio.run(story())
+    assert "locker 9914" in chat_model.requests[-1].messages[-1]["content"]
+
+
+@pytest.mark.parametrize("beside", [(), ("lookup",)], ids=["alone", "beside a finished call"])
+def test_a_new_prompt_closes_a_call_that_waits_for_approval(beside, agent, chat_model, tf):
+    refunds = []
+    shop = agent(TurnfoldMemory(tf), output_type=[str, DeferredToolRequests])
+    shop.tool_plain(name="refund", requires_approval=True)(lambda order: refunds.append(order))
+
+    async def story():
+        for id, approved in (("a", None), ("b", DeferredToolResults(approvals={"b": True}))):
+            others = [tool_call(f"{id}2", name, order=id) for name in beside]
+            chat_model.queue(calling(tool_call(id, "refund", order=id), *others))
+            await shop.run("Refund it.", conversation_id="c")
+            await shop.run("And now?", conversation_id="c", deferred_tool_results=approved)
+
+    asyncio.run(story())
+    assert refunds == ["b"]
+    assert_valid(said(tf))
+    assert len(said(tf)) == len(chat_model.requests[-1].messages) + 1 == 2 * (5 + len(beside))
+
+
+def test_odd_prompts_leave_the_conversation_usable(agent, chat_model, tf):
+    shop = agent(TurnfoldMemory(tf, max_tokens=300), instructions="Greet the customer.")
+
+    async def story():
+        for prompt in (None, None, "", "Half \ud83d of an emoji."):
+            await shop.run(prompt, conversation_id="c")
+        with pytest.raises(BudgetExceeded):
+            await shop.run("Far too long. " * 300, conversation_id="c")
+        await shop.run("Sorry.", conversation_id="c")
+
+    asyncio.run(story())
+    sent = [request.messages for request in chat_model.requests]
+    assert all({"role": "system", "content": "Greet the customer."} in messages for messages in sent)
+    last = ["Greet the customer.", "Reply 1.", "", "Half ? of an emoji.", "Sorry."]
+    assert [messages[-1]["content"] for messages in sent] == last
+
+
+@pytest.mark.filterwarnings("ignore:.*RetryPromptPart")
+def test_the_deprecated_retry_part_is_stored_as_its_calls_result():
+    retry = m.RetryPromptPart("No such order.", tool_name="lookup", tool_call_id="a")
+    assert_valid(to_stored([m.ModelResponse([m.ToolCallPart("lookup", {}, "a")]), m.ModelRequest([retry])]))
 
 
 def test_bad_arguments_and_another_format_are_refused(agent, tf):

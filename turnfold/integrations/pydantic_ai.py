@@ -3,30 +3,37 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 try:
     from pydantic_ai import AgentRunResult, RunContext, Tool
     from pydantic_ai.capabilities import AbstractCapability
-    from pydantic_ai.messages import ModelMessage, ModelRequest, SystemPromptPart
+    from pydantic_ai.messages import (
+        ModelMessage,
+        ModelRequest,
+        SystemPromptPart,
+        ToolCallPart,
+        ToolReturnPart,
+    )
     from pydantic_ai.models import ModelRequestContext
 except ModuleNotFoundError as error:
     error.add_note("Install Turnfold with its `pydantic-ai` extra.")
     raise
 
-from turnfold.errors import InvalidMessage
+from turnfold.context import Context
+from turnfold.errors import BudgetExceeded
 from turnfold.formats import Message
 from turnfold.integrations import tools
 from turnfold.integrations.pydantic_ai_messages import from_stored, to_stored
 from turnfold.integrations.running import Client, check_client, run_async
-from turnfold.messages.checks import check_id, check_number
+from turnfold.integrations.users import Scope, claim
+from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import plain_text
 from turnfold.operations import Program
+from turnfold.operations.core import check_scope
 from turnfold.policy.definition import Policy
 
 __all__ = ["TurnfoldMemory"]
-
-_BATCH = 500
 
 
 class TurnfoldMemory(AbstractCapability[Any]):
@@ -43,11 +50,10 @@ class TurnfoldMemory(AbstractCapability[Any]):
         max_tokens: int | None = None,
         recall: bool = False,
         recall_tokens: int | None = None,
-        scope: Literal["conversation", "user"] = "conversation",
+        scope: Scope = "conversation",
         policy: str | Policy | None = None,
     ) -> None:
-        if scope not in ("conversation", "user"):
-            raise InvalidMessage(f"scope is {scope!r}; expected 'conversation' or 'user'.")
+        check_scope(scope)
         self._client = check_client(client)
         self._max_tokens = None if max_tokens is None else check_number(max_tokens, "max_tokens")
         self._recall = recall
@@ -70,14 +76,16 @@ class TurnfoldMemory(AbstractCapability[Any]):
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
         """The library needs a history before its first request, to resume deferred tool calls."""
-        program = self._client.operations.context(self._id(ctx), self._max_tokens, None)
-        context = await run_async(self._client, program)
+        context = await run_async(self._client, self._history(self._id(ctx), ctx.user_id))
         if not context.report.last_seq:
             return  # a history that was given is stored with the first request
         if context.messages and context.messages[-1].get("role") == "user":
             self._unanswered = context.messages[-1]
         if not ctx.messages:
             ctx.messages.extend(from_stored(context.messages))
+            if ctx.prompt is not None and _has_open_calls(ctx.messages):
+                # The library then closes calls that still wait for approval. It would refuse the prompt.
+                ctx.messages[-1].state = "interrupted"
         # A front end sends its question as the end of the history.
         is_question = ctx.prompt is None and ctx.messages and ctx.messages[-1].kind == "request"
         known = ctx.messages[:-1] if is_question and not self._is_stored(ctx.messages[-1]) else ctx.messages
@@ -93,9 +101,12 @@ class TurnfoldMemory(AbstractCapability[Any]):
         )
         messages = from_stored((await run_async(self._client, program)).messages)
         _refresh_system_prompts(messages, ctx.messages)
-        if messages and isinstance(last := messages[-1], ModelRequest):
-            asked = request_context.messages[-1]
-            messages[-1] = replace(asked, parts=last.parts) if isinstance(asked, ModelRequest) else last
+        if isinstance(asked := request_context.messages[-1], ModelRequest):
+            # It has the instructions. A run with no prompt has nothing else.
+            if messages and isinstance(last := messages[-1], ModelRequest):
+                messages[-1] = replace(asked, parts=last.parts)
+            else:
+                messages.append(replace(asked, parts=[]))
         return replace(request_context, messages=messages)
 
     # A reply is stored here or with its tool results, so a run that fails leaves no call unanswered.
@@ -106,10 +117,12 @@ class TurnfoldMemory(AbstractCapability[Any]):
     def tool(self, *, max_tokens: int = tools.MAX_TOKENS) -> Tool[Any]:
         """The tool with which an agent searches the run's conversation, or reopens a turn of it."""
         check_number(max_tokens, "max_tokens", tools.LEAST_TOKENS)
-        definition = tools.tool_definition("responses")
+        definition = tools.tool_definition("responses", scope=self._scope)
 
         async def call(ctx: RunContext[Any], /, **arguments: Any) -> str:
-            return await tools.run_tool_async(self._client, self._id(ctx), arguments, max_tokens=max_tokens)
+            return await tools.run_tool_async(
+                self._client, self._id(ctx), arguments, max_tokens=max_tokens, scope=self._scope
+            )
 
         return Tool.from_schema(
             call, tools.TOOL_NAME, definition["description"], definition["parameters"], takes_ctx=True
@@ -117,6 +130,14 @@ class TurnfoldMemory(AbstractCapability[Any]):
 
     def _id(self, ctx: RunContext[Any]) -> str:
         return check_id(ctx.conversation_id, self._client.settings)
+
+    def _history(self, id: str, user: str | None) -> Program[Context]:
+        yield from claim(self._client, id, user)
+        try:
+            return (yield from self._client.operations.context(id, self._max_tokens, None))
+        except BudgetExceeded:
+            # An earlier prompt that was too long is protected only until this run's is stored.
+            return (yield from self._client.operations.context(id, MAX_SEQ, None))
 
     def _is_stored(self, request: ModelMessage) -> bool:
         return to_stored([request])[-1:] == [self._unanswered]
@@ -129,14 +150,17 @@ class TurnfoldMemory(AbstractCapability[Any]):
             self._question = plain_text(asked[-1])[: self._client.settings.max_query_length]
         if turns[:1] == [self._unanswered]:
             turns = turns[1:]  # a failed run, tried again
-        await run_async(self._client, self._append(self._id(ctx), turns, ctx.user_id), turns)
+        if turns:
+            id, append = self._id(ctx), self._client.operations.append
+            await run_async(self._client, append(id, turns, policy=self._policy, user=ctx.user_id), turns)
         self._stored.update(mark for mark, _ in new)
         self._unanswered = None
 
-    def _append(self, id: str, turns: list[Message], user: str | None) -> Program[None]:
-        for at in range(0, len(turns), _BATCH):
-            batch = turns[at : at + _BATCH]
-            yield from self._client.operations.append(id, batch, policy=self._policy, user=user)
+
+def _has_open_calls(messages: Sequence[ModelMessage]) -> bool:
+    parts = [part for message in messages[-2:] for part in message.parts]
+    calls = {part.tool_call_id for part in parts if isinstance(part, ToolCallPart)}
+    return bool(calls - {part.tool_call_id for part in parts if isinstance(part, ToolReturnPart)})
 
 
 def _pieces(messages: Sequence[ModelMessage]) -> list[tuple[object, ModelMessage]]:

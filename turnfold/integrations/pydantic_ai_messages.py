@@ -35,6 +35,9 @@ def to_stored(messages: Sequence[ModelMessage]) -> list[Message]:
     """A reply is one turn. A request is one for each prompt and each tool result in it."""
     turns: list[Message] = []
     for message in ModelMessagesTypeAdapter.dump_python(list(messages), mode="json"):
+        if any(part["part_kind"] == "retry-prompt" for part in message["parts"]):
+            # Loading turns this deprecated part into a tool's result, or into feedback.
+            [message] = ModelMessagesTypeAdapter.dump_python([_load(message)], mode="json")
         turns += [_reply(message)] if message["kind"] == "response" else _request(message["parts"])
     return turns
 
@@ -144,7 +147,7 @@ def _other(part: Json) -> Json:
     """Such as a provider's own tool call. Content is read as a result, since neither side said it."""
     field = next((name for name in ("content", "args", "transcript") if part.get(name)), "content")
     value = part.get(field)
-    block = {"type": "text", "text": value} if isinstance(value, str) else _data(value)
+    block: Json = {"type": "text", "text": value} if isinstance(value, str) else _data(value)
     extras = {**block.get(EXTRAS, {}), "part": _rest(part, field), "field": field}
     if field == "content":
         return {"type": "provider_result", "content": block["text"], EXTRAS: extras}
@@ -215,16 +218,22 @@ def _message(turn: Message, tool_names: dict[Any, str]) -> ModelMessage:
             content = _returned(content, extras.pop("written_as", None))
             parts = [{**extras, **named, "part_kind": "tool-return", "content": content}]
         elif role == "user":
-            parts = _user_parts(content)
+            parts = _user_parts(content) if content or not records else []
         else:
             parts = [{**extras, "part_kind": "system-prompt", "content": format_of(turn).text(content)}]
         message = {"kind": "request", "parts": parts + records}
-    return ModelMessagesTypeAdapter.validate_json(json.dumps([message]))[0]
+    return _load(message)
+
+
+def _load(message: Json) -> ModelMessage:
+    # The parser refuses a lone surrogate, and one in a stored turn would fail every later run.
+    text = json.dumps([message], ensure_ascii=False).encode(errors="replace")
+    return ModelMessagesTypeAdapter.validate_json(text)[0]
 
 
 def _user_parts(content: Any) -> list[Json]:
     if not isinstance(content, list):
-        return [{"part_kind": "user-prompt", "content": content}] if content else []
+        return [{"part_kind": "user-prompt", "content": content or ""}]
     others = [_other_part(block) for block in content if "field" in _extras(block)]
     items = [_item(block) for block in content if "field" not in _extras(block)]
     return others + ([{"part_kind": "user-prompt", "content": items}] if items else [])
@@ -274,7 +283,7 @@ def _item(block: Json) -> Any:
     kind, extras = block.get("type", ""), _extras(block)
     extras.pop("part", None)
     inner = block.get(kind)
-    if kind == "input_audio":
+    if kind == "input_audio" and isinstance(inner, dict):
         return _binary(f"data:audio/{inner['format'].replace('mp3', 'mpeg')};base64,{inner['data']}", extras)
     if kind == "file" and isinstance(inner, dict) and "file_id" in inner:
         return {"kind": "uploaded-file", "provider_name": "openai", **extras, "file_id": inner["file_id"]}
