@@ -75,7 +75,7 @@ conversations = sa.Table(
     sa.Column("corrections", sa.JSON),  # facts that people have added or withdrawn
     sa.Column("memory_at", Time),  # since when its row in `user_memory` is outdated
     sa.Column("listed_at", Time),  # equal to `updated_at`, or unset: whatever changes that must clear this
-    sa.Column("memory_due_seq", sa.Integer),  # its last turn then, while it is due only for `user_memory`
+    sa.Column("only_indexing", sa.Boolean),  # set while it is due for `user_memory`, and for no fold
     concurrent_index("conversations_family", "family", where="family IS NOT NULL", since="0006"),
     concurrent_index(
         "conversations_user", "user_id", "listed_at", "id", where="user_id IS NOT NULL", since="0006"
@@ -94,7 +94,7 @@ conversations = sa.Table(
     concurrent_index(
         "conversations_lanes",
         _TENANT,
-        "policy",
+        sa.text("turnfold.lane_of(policy, only_indexing)"),
         sa.text("GREATEST(due_at, retry_at, lease_until)"),
         where="due_at IS NOT NULL",
         since="0006",

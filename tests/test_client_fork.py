@@ -27,7 +27,7 @@ CONSIDERED = {
         worker attempts strikes failing_since failed_at retry_at parked error_kind error calls prompt_tokens
         completion_tokens updated_at changed_through redactions large_through analyzer reindex_from stalls
         alone piece_window quiet_at user_id title metadata created_at family corrections memory_at listed_at
-        memory_due_seq
+        only_indexing
     """,
     "turns": """
         seq created_at running_tokens tokens counted pinned redacted role key message request utc_offset id

@@ -70,7 +70,7 @@ def fold(runtime: Runtime, named: str) -> Outcome:
     fields = {"outcome": outcome.name, "detail": outcome.detail, "seconds": round(seconds, 3), **vars(spent)}
     event("fold", level, conversation=conversation_id, **fields)
     if conversation_id != named:
-        return Outcome("gave way", f"to another tenant: {outcome}")
+        return Outcome("gave way", f"to another conversation: {outcome}")
     return outcome
 
 

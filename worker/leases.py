@@ -60,7 +60,7 @@ class Leases:
 
     @contextlib.contextmanager
     def hold(self, named: str, quotas: Quotas) -> Iterator[Claim | None]:
-        """A lease on that conversation, or on one of a tenant that is ahead of its tenant.
+        """A lease on that conversation, or on another whose turn it is.
 
         One that its fold did not end is no longer renewed, and lapses.
         """

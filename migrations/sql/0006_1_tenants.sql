@@ -1,6 +1,6 @@
 -- Conversations first, as every statement takes them. No column has a default, so no table is rewritten.
 ALTER TABLE turnfold.conversations ADD user_id text COLLATE "C", ADD title text, ADD metadata json, ADD created_at timestamptz,
-    ADD family uuid, ADD corrections json, ADD memory_at timestamptz, ADD listed_at timestamptz, ADD memory_due_seq integer;
+    ADD family uuid, ADD corrections json, ADD memory_at timestamptz, ADD listed_at timestamptz, ADD only_indexing boolean;
 ALTER TABLE turnfold.turns ADD id uuid, ADD metadata json;
 
 -- An id that begins as a tenant's key does is stored behind a prefix from now on. The longest go first, so none collide.

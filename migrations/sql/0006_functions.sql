@@ -696,7 +696,7 @@ BEGIN
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
-        error_kind = NULL, error = NULL, memory_due_seq = NULL
+        error_kind = NULL, error = NULL, only_indexing = NULL
     WHERE id = c.id;
     RETURN due_now IS NOT NULL;
 END $$;
@@ -815,6 +815,11 @@ BEGIN
     ON CONFLICT (conversation_id, term, block) DO UPDATE SET postings = p.postings || excluded.postings;
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.lane_of(policy text, only_indexing boolean) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN only_indexing THEN '' ELSE policy END
+$$;
+
 CREATE OR REPLACE FUNCTION turnfold.folds_running(tenant_name text) RETURNS integer
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off AS $$
@@ -838,10 +843,12 @@ DECLARE
     some_id text;
 BEGIN
     WHILE most > 0 LOOP
-        SELECT turnfold.tenant_of(c.id), c.policy, c.id INTO at_tenant, at_policy, some_id FROM turnfold.conversations c
-        WHERE c.due_at IS NOT NULL AND (turnfold.tenant_of(c.id), c.policy) > (at_tenant, at_policy)
+        SELECT turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing), c.id INTO at_tenant, at_policy, some_id
+        FROM turnfold.conversations c
+        WHERE c.due_at IS NOT NULL
+            AND (turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing)) > (at_tenant, at_policy)
             AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
-        ORDER BY turnfold.tenant_of(c.id), c.policy LIMIT 1;
+        ORDER BY turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing) LIMIT 1;
         IF NOT FOUND THEN
             EXIT WHEN wrapped;
             wrapped := true;
@@ -860,9 +867,9 @@ BEGIN
         policy := at_policy;
         endpoint := turnfold.endpoint_of(some_id, policy);
         SELECT greatest(e.paused_until, e.probe_until) > now() INTO paused FROM turnfold.endpoints e WHERE e.name = endpoint;
-        calls := CASE WHEN paused THEN 0 END;
+        calls := CASE WHEN paused AND policy <> '' THEN 0 END;
         shared_calls := calls;
-        IF paused IS NOT TRUE AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
+        IF paused IS NOT TRUE AND policy <> '' AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
             SELECT q.calls, q.shared INTO calls, shared_calls
             FROM turnfold.calls_left(tenant, endpoint, (quotas ->> endpoint)::integer, false) q;
         END IF;
@@ -889,7 +896,8 @@ BEGIN
         ids := ARRAY(
             SELECT id FROM (
                 SELECT id, updated_at FROM turnfold.conversations
-                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name
+                    AND turnfold.lane_of(policy, only_indexing) = policy_name
                     AND greatest(due_at, retry_at, lease_until) <= now()
                     AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
                 ORDER BY greatest(due_at, retry_at, lease_until) DESC LIMIT nearest
@@ -899,7 +907,8 @@ BEGIN
         ids := ARRAY(
             SELECT id FROM (
                 SELECT id, due_at FROM turnfold.conversations
-                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name
+                    AND turnfold.lane_of(policy, only_indexing) = policy_name
                     AND greatest(due_at, retry_at, lease_until) <= now()
                     AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
                 ORDER BY greatest(due_at, retry_at, lease_until) LIMIT nearest
@@ -943,7 +952,10 @@ BEGIN
         WHERE l.free_slots IS DISTINCT FROM 0 AND (l.calls IS DISTINCT FROM 0 OR l.tenant = own)
         ORDER BY l.running, min(l.ordinality) OVER (PARTITION BY l.tenant), random()
     LOOP
-        EXIT WHEN lane.tenant = own;
+        IF lane.tenant = own THEN
+            EXIT WHEN lane.policy = '' OR lane.calls = 0
+                OR NOT EXISTS (SELECT FROM turnfold.conversations WHERE id = named AND only_indexing);
+        END IF;
         other := (turnfold.lock_in_lane(lane.tenant, lane.policy, 1, random() < 0.5, NULL))[1];
         IF other IS NOT NULL THEN
             -- Even if its tenant's last slot has just gone: waiting for the named row now would hold this one.
@@ -993,7 +1005,7 @@ BEGIN
     IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
         SELECT FROM turnfold.conversations WHERE id = conversation AND (
             turnfold.endpoint_of(id, policy) <> 'default' OR corrections IS NOT NULL
-            OR (memory_due_seq = last_seq AND requested_seq IS NULL)
+            OR (only_indexing AND requested_seq IS NULL)
         )
     ) THEN
         RETURN NULL;
@@ -1345,7 +1357,7 @@ BEGIN
             coalesce(c.large_through, c.last_seq) AS large_through, p.definition,
             json_build_object(
                 'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
-                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
+                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL AND c.only_indexing IS NULL,
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
                 'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,
@@ -1551,7 +1563,7 @@ BEGIN
         IF c.idle_at > now() AND EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = c.id) THEN
             UPDATE turnfold.conversations SET memory_at = c.idle_at WHERE id = c.id;
         ELSE
-            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now(), memory_due_seq = last_seq WHERE id = c.id;
+            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now(), only_indexing = true WHERE id = c.id;
         END IF;
         seen := seen + 1;
     END LOOP;
@@ -1797,7 +1809,7 @@ BEGIN
         WITH ORDINALITY m (message, metadata, n);
 
     c.last_seq := c.last_seq + size;
-    became_due := c.due_at IS NULL AND size > 0 AND turnfold.is_over_threshold(c, p);
+    became_due := (c.due_at IS NULL OR c.only_indexing IS NOT NULL) AND size > 0 AND turnfold.is_over_threshold(c, p);
     -- One that an import or a rebuild left waiting for the sweep goes ahead once it is in use again.
     wake := became_due OR (
         c.due_at IS NOT NULL AND c.lease IS NULL AND c.retry_at IS NULL
@@ -1817,6 +1829,7 @@ BEGIN
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
             ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
+        only_indexing = CASE WHEN NOT became_due THEN only_indexing END,
         sweep_at = CASE WHEN became_due THEN stamp ELSE sweep_at END
     WHERE id = conversation;
     last_seq := c.last_seq;

@@ -130,6 +130,9 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
     assert tf.append("chat", written["chat"], key="k") == len(written["chat"])
     assert faults(tf) == []
 
+    tf.append("short", user("I'm allergic to kiwi."), user="ada")
+    tf.wait("short", timeout=None)  # although that release's worker will never index it
+
     # Both releases share conversations and policies, with a worker of either.
     tf.set_policy(Policy(layout="strict"))
     for worker in (lambda: None, lambda: (old_worker.stop(), start_worker())):
@@ -138,6 +141,8 @@ def test_what_it_stored_opens_whole_and_it_keeps_running_through_the_migration(
         tf.append("chat", chat(6))
         old("tf.append('chat', args[0]), tf.wait('chat')", chat(6))
         assert old("read('chat')")[1] == tf.context("chat").summarized_through > covered
+    tf.wait("short")
+    assert sql("SELECT conversation_id FROM turnfold.user_memory") == [("short",)]
     assert old("tf.get_policy().keep, len(tf.search('chat', 'locker')), tf.rewind('chat', 30)") == [10, 1, 30]
     assert old("tf.redact('chat', 2), tf.wait('chat'), tf.delete('anthropic')") == [None, None, True]
     assert "QX7" not in str(tf.context("chat", query="locker").messages)

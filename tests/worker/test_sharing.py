@@ -144,6 +144,30 @@ def test_indexing_for_a_user_takes_turns_and_starts_no_fold(tf, database, chat, 
     assert len(model.requests) == 3
 
 
+def test_a_tenants_folds_and_its_indexing_never_queue_behind_each_other(tf, database, chat, sql):
+    tf.set_limits("default", Limits(calls_per_minute=1))
+    sql("""SELECT count(turnfold.append(n::text, '{"role": "user", "content": "Hi."}', user_id => 'ada'))
+        FROM generate_series(1, 50) n""")
+    database.run(user_memory.mark_due())
+    tf.wait("1", timeout=0)  # no fold is due
+    assert tf.context("1").report.lag == 0
+
+    def ready():
+        return {lane.policy: lane for lane in database.run(lanes.survey(("", ""), 9, 9, {}))}
+
+    tf.append("1", chat("tea"))
+    tf.compact("2")
+    assert {id for _, id in database.run(lanes.sweep({ready()["default"]: 9}, [], 0))} == {"1", "2"}
+    # Each draw is even, and the queue holds nothing but indexing.
+    taken = [database.run(lanes.claim_next(str(n), "", {}, "worker", 60)) for n in range(3, 45)]
+    assert {each.conversation_id for each in taken if not each.only_indexing} == {"1", "2"}
+
+    tf.compact("50")
+    database.run(endpoints.take_call("default", "default", None, begun=False, probe_seconds=1, attempts=0))
+    assert {name: lane.calls for name, lane in ready().items()} == {"": None, "default": 0}
+    assert [lane.policy for lane in share_out(list(ready().values()), 8, [])] == [""]
+
+
 limits = st.none() | st.integers(0, 6)
 
 

@@ -288,10 +288,12 @@ class Operations:
             raise WaitTimeout(
                 f"a fold is still due. {f'Its last error: {state.error}' if state.error else cause}"
             )
-        if not state.due and time.monotonic() < deadline and (yield from user_memory.hurry(self.key(id))):
+        if state.due or time.monotonic() >= deadline:
+            return not state.due
+        is_behind, wake = yield from user_memory.hurry(self.key(id))
+        if wake:
             self.publisher.wake(self.key(id))
-            return False
-        return not state.due
+        return not is_behind
 
     def rewind(self, id: str, to_seq: int, if_last_seq: int | None = None) -> Program[int]:
         id = self.key(id)

@@ -77,7 +77,7 @@ class Lease:
     rebuilding: bool = False
     corrections: str | None = None  # as JSON
     has_user: bool = False
-    only_indexing: bool = False  # it fell due for its user's memory, and nothing was appended since
+    only_indexing: bool = False  # it fell due for its user's memory, and not by an append
 
     def is_due(self, policy: Policy) -> bool:
         """A threshold that was lowered applies from the next append, and indexing is none."""
@@ -133,7 +133,7 @@ def to_lease(conversation_id: str, state: dict[str, Any], now: float) -> Lease:
         rebuilding=rebuilding,
         corrections=json.dumps(row["corrections"]) if row["corrections"] else None,
         has_user=row["user_id"] is not None,
-        only_indexing=row["memory_due_seq"] == row["last_seq"],
+        only_indexing=bool(row["only_indexing"]),
         error_kind=row["error_kind"],
         piece_window=row["piece_window"],
         reindex_from=row["reindex_from"],

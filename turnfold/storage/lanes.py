@@ -26,7 +26,7 @@ class Lane(NamedTuple):
     """None is no limit."""
 
     tenant: str
-    policy: str
+    policy: str  # "" for those that are only to be indexed
     endpoint: str
     running: int  # folds of the whole tenant
     free_slots: int | None
@@ -50,7 +50,7 @@ class Claim(Lease):
 def claim_next(
     named: str, last_tenant: str, quotas: Quotas, worker: str, seconds: float, encoder: str | None = None
 ) -> Program[Claim | None]:
-    """Claims the named conversation, or one of another tenant that is ahead of its tenant."""
+    """Claims the named conversation, or another whose turn it is."""
     params = (named, last_tenant, json.dumps(quotas), worker, seconds, with_encoder(encoder))
     [(taken, now)] = yield Statement(_NEXT, params)
     if taken is None:

@@ -6,14 +6,14 @@ from turnfold.storage.statement import Program, Statement
 
 _REQUEST = """
 UPDATE turnfold.conversations SET
-    requested_seq = last_seq, due_at = coalesce(due_at, clock_timestamp()),
+    requested_seq = last_seq, only_indexing = NULL, due_at = coalesce(due_at, clock_timestamp()),
     sweep_at = coalesce(lease_until, clock_timestamp()),
     retry_at = NULL, strikes = CASE WHEN parked THEN 0 ELSE strikes END, parked = false
 WHERE id = (SELECT turnfold.lock_briefly(%s, for_edit => false)) RETURNING id
 """
 # A policy may name any endpoint, so a tenant is told only how its own is.
 _STATE = """
-SELECT c.due_at IS NOT NULL, c.parked,
+SELECT c.due_at IS NOT NULL AND c.only_indexing IS NULL, c.parked,
     coalesce(c.error, p.error, CASE WHEN l.slots = 0 THEN 'the operator has given this tenant 0 slots.' END),
     EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
 FROM turnfold.conversations c

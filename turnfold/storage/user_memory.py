@@ -20,18 +20,25 @@ UPDATE turnfold.conversations SET memory_at = clock_timestamp()
 WHERE id = %s AND lease = %s AND memory_at IS NULL
 """
 _STORE = "SELECT turnfold.store_user_memory(%s, %s, %s::timestamptz, %s, %s, %s)"
+# Workers of earlier releases name no endpoints, and do not index for a user. A second parts two wake-ups.
 _HURRY = """
 WITH behind AS (
     SELECT id FROM turnfold.conversations
-    WHERE id = %s AND memory_at IS NOT NULL
-        AND EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now())
+    WHERE id = %s AND num_nonnulls(memory_at, due_at) > 0
+        AND EXISTS (SELECT FROM turnfold.workers WHERE alive_until > now() AND endpoints IS NOT NULL)
+        AND NOT EXISTS (
+            SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(id) AND slots = 0
+        )
 ), marked AS (
     UPDATE turnfold.conversations
-    SET due_at = clock_timestamp(), sweep_at = clock_timestamp(), memory_due_seq = last_seq WHERE id = (
-        SELECT id FROM turnfold.conversations WHERE id = (TABLE behind) AND due_at IS NULL
+    SET due_at = coalesce(due_at, now()), sweep_at = now() + interval '1 second', only_indexing = true
+    WHERE id = (
+        SELECT id FROM turnfold.conversations
+        WHERE id = (TABLE behind) AND memory_at IS NOT NULL
+            AND (due_at IS NULL OR (only_indexing AND sweep_at <= now()))
         FOR NO KEY UPDATE SKIP LOCKED
-    )
-) TABLE behind
+    ) RETURNING id
+) SELECT EXISTS (TABLE behind), EXISTS (TABLE marked)
 """
 
 
@@ -70,6 +77,7 @@ def mark_due() -> Program[bool]:
     return bool(rows[0][0] == _PAGE)
 
 
-def hurry(conversation_id: str) -> Program[bool]:
-    """Makes it due now if it is behind and a worker is running. Returns whether that is so."""
-    return bool((yield Statement(_HURRY, (conversation_id,))))
+def hurry(conversation_id: str) -> Program[tuple[bool, bool]]:
+    """Makes it due now. Returns whether it is behind while a worker could help, and whether to wake one."""
+    [(is_behind, wake)] = yield Statement(_HURRY, (conversation_id,))
+    return is_behind, wake

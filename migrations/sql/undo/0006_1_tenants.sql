@@ -16,5 +16,5 @@ END $$;
 
 DELETE FROM turnfold.policies WHERE ascii(name) = 31;
 ALTER TABLE turnfold.conversations DROP user_id, DROP title, DROP metadata, DROP created_at, DROP family, DROP corrections,
-    DROP memory_at, DROP listed_at, DROP memory_due_seq;
+    DROP memory_at, DROP listed_at, DROP only_indexing;
 ALTER TABLE turnfold.turns DROP id, DROP metadata;

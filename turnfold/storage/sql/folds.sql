@@ -46,7 +46,7 @@ BEGIN
         calls = c.calls, prompt_tokens = c.prompt_tokens, completion_tokens = c.completion_tokens,
         due_at = due_now, sweep_at = due_now, lease = NULL, lease_until = NULL, worker = NULL,
         attempts = 0, strikes = 0, failing_since = NULL, failed_at = NULL, retry_at = NULL, parked = false,
-        error_kind = NULL, error = NULL, memory_due_seq = NULL
+        error_kind = NULL, error = NULL, only_indexing = NULL
     WHERE id = c.id;
     RETURN due_now IS NOT NULL;
 END $$;

@@ -1,6 +1,13 @@
 -- Which fold comes next. A lane is one tenant's due conversations under one policy, so all of it has one endpoint and
 -- one quota. The index `conversations_lanes` holds each lane in the order in which its conversations became ready.
 
+-- Those that are due only to be indexed for their user have the lane '', so that they and the folds never queue behind
+-- each other, and no quota or pause holds them back.
+CREATE FUNCTION turnfold.lane_of(policy text, only_indexing boolean) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN only_indexing THEN '' ELSE policy END
+$$;
+
 CREATE FUNCTION turnfold.folds_running(tenant_name text) RETURNS integer
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off AS $$
@@ -27,10 +34,12 @@ DECLARE
     some_id text;
 BEGIN
     WHILE most > 0 LOOP
-        SELECT turnfold.tenant_of(c.id), c.policy, c.id INTO at_tenant, at_policy, some_id FROM turnfold.conversations c
-        WHERE c.due_at IS NOT NULL AND (turnfold.tenant_of(c.id), c.policy) > (at_tenant, at_policy)
+        SELECT turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing), c.id INTO at_tenant, at_policy, some_id
+        FROM turnfold.conversations c
+        WHERE c.due_at IS NOT NULL
+            AND (turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing)) > (at_tenant, at_policy)
             AND greatest(c.due_at, c.retry_at, c.lease_until) <= now()
-        ORDER BY turnfold.tenant_of(c.id), c.policy LIMIT 1;
+        ORDER BY turnfold.tenant_of(c.id), turnfold.lane_of(c.policy, c.only_indexing) LIMIT 1;
         IF NOT FOUND THEN
             EXIT WHEN wrapped;
             wrapped := true;
@@ -49,9 +58,9 @@ BEGIN
         policy := at_policy;
         endpoint := turnfold.endpoint_of(some_id, policy);
         SELECT greatest(e.paused_until, e.probe_until) > now() INTO paused FROM turnfold.endpoints e WHERE e.name = endpoint;
-        calls := CASE WHEN paused THEN 0 END;
+        calls := CASE WHEN paused AND policy <> '' THEN 0 END;
         shared_calls := calls;
-        IF paused IS NOT TRUE AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
+        IF paused IS NOT TRUE AND policy <> '' AND num_nonnulls(quotas ->> endpoint, l.calls_per_minute, l.tokens_per_day) > 0 THEN
             SELECT q.calls, q.shared INTO calls, shared_calls
             FROM turnfold.calls_left(tenant, endpoint, (quotas ->> endpoint)::integer, false) q;
         END IF;
@@ -80,7 +89,8 @@ BEGIN
         ids := ARRAY(
             SELECT id FROM (
                 SELECT id, updated_at FROM turnfold.conversations
-                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name
+                    AND turnfold.lane_of(policy, only_indexing) = policy_name
                     AND greatest(due_at, retry_at, lease_until) <= now()
                     AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
                 ORDER BY greatest(due_at, retry_at, lease_until) DESC LIMIT nearest
@@ -90,7 +100,8 @@ BEGIN
         ids := ARRAY(
             SELECT id FROM (
                 SELECT id, due_at FROM turnfold.conversations
-                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name AND policy = policy_name
+                WHERE due_at IS NOT NULL AND turnfold.tenant_of(id) = tenant_name
+                    AND turnfold.lane_of(policy, only_indexing) = policy_name
                     AND greatest(due_at, retry_at, lease_until) <= now()
                     AND (queued IS NULL OR (sweep_at <= now() AND id <> ALL (queued)))
                 ORDER BY greatest(due_at, retry_at, lease_until) LIMIT nearest
@@ -122,6 +133,7 @@ END $$;
 
 -- Fills a free slot. It goes to the tenant with the fewest folds running; among equals, to the first behind
 -- `last_tenant`. If that is the tenant of the conversation that the message `named`, it goes to that conversation.
+-- But indexing needs no quota and could fill the queue, so it goes only if its lane wins the draw among its tenant's.
 -- Returns NULL if no lease was taken.
 CREATE FUNCTION turnfold.lease_next(
     named text, last_tenant text, quotas json, worker_name text, lease_seconds double precision, own_analyzer text
@@ -138,7 +150,10 @@ BEGIN
         WHERE l.free_slots IS DISTINCT FROM 0 AND (l.calls IS DISTINCT FROM 0 OR l.tenant = own)
         ORDER BY l.running, min(l.ordinality) OVER (PARTITION BY l.tenant), random()
     LOOP
-        EXIT WHEN lane.tenant = own;
+        IF lane.tenant = own THEN
+            EXIT WHEN lane.policy = '' OR lane.calls = 0
+                OR NOT EXISTS (SELECT FROM turnfold.conversations WHERE id = named AND only_indexing);
+        END IF;
         other := (turnfold.lock_in_lane(lane.tenant, lane.policy, 1, random() < 0.5, NULL))[1];
         IF other IS NOT NULL THEN
             -- Even if its tenant's last slot has just gone: waiting for the named row now would hold this one.

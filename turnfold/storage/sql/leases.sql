@@ -8,7 +8,7 @@ BEGIN
     IF EXISTS (SELECT FROM turnfold.tenant_limits WHERE tenant = turnfold.tenant_of(conversation)) OR EXISTS (
         SELECT FROM turnfold.conversations WHERE id = conversation AND (
             turnfold.endpoint_of(id, policy) <> 'default' OR corrections IS NOT NULL
-            OR (memory_due_seq = last_seq AND requested_seq IS NULL)
+            OR (only_indexing AND requested_seq IS NULL)
         )
     ) THEN
         RETURN NULL;

@@ -39,7 +39,7 @@ BEGIN
             coalesce(c.large_through, c.last_seq) AS large_through, p.definition,
             json_build_object(
                 'last_seq', c.last_seq, 'last_user_seq', c.last_user_seq, 'redactions', coalesce(c.redactions, 0),
-                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL,
+                'changed_through', coalesce(c.changed_through, s.seen_seq + 1, 0), 'due', c.due_at IS NOT NULL AND c.only_indexing IS NULL,
                 'held_back', earlier IS NOT NULL, 'policy', turnfold.policy_text(p),
                 'number', s.number, 'text', s.text, 'facts_text', s.facts_text, 'tokens', s.tokens, 'through', s.through,
                 'start_after', s.start_after, 'held', s.held, 'anchor', s.anchor, 'format', s.format,

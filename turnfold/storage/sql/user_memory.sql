@@ -27,7 +27,7 @@ BEGIN
         IF c.idle_at > now() AND EXISTS (SELECT FROM turnfold.user_memory WHERE conversation_id = c.id) THEN
             UPDATE turnfold.conversations SET memory_at = c.idle_at WHERE id = c.id;
         ELSE
-            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now(), memory_due_seq = last_seq WHERE id = c.id;
+            UPDATE turnfold.conversations SET due_at = now(), sweep_at = now(), only_indexing = true WHERE id = c.id;
         END IF;
         seen := seen + 1;
     END LOOP;

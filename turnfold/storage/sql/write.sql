@@ -104,7 +104,7 @@ BEGIN
         WITH ORDINALITY m (message, metadata, n);
 
     c.last_seq := c.last_seq + size;
-    became_due := c.due_at IS NULL AND size > 0 AND turnfold.is_over_threshold(c, p);
+    became_due := (c.due_at IS NULL OR c.only_indexing IS NOT NULL) AND size > 0 AND turnfold.is_over_threshold(c, p);
     -- One that an import or a rebuild left waiting for the sweep goes ahead once it is in use again.
     wake := became_due OR (
         c.due_at IS NOT NULL AND c.lease IS NULL AND c.retry_at IS NULL
@@ -124,6 +124,7 @@ BEGIN
         large_through = CASE WHEN pg_column_size(messages) > 8192 * least(size, 100) THEN c.last_seq
             ELSE coalesce(large_through, c.last_seq - size) END,
         due_at = CASE WHEN became_due THEN stamp ELSE due_at END,
+        only_indexing = CASE WHEN NOT became_due THEN only_indexing END,
         sweep_at = CASE WHEN became_due THEN stamp ELSE sweep_at END
     WHERE id = conversation;
     last_seq := c.last_seq;
