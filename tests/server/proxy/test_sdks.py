@@ -78,3 +78,19 @@ def test_the_pages_example_runs(proxy, monkeypatch):
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     exec(re.sub(r"http://127.0.0.1:\d+/v1", proxy.url, code), {})
     assert proxy.tf.conversation("order-7").user == "ada"
+
+
+def test_langchain_sends_its_replies_back_in_its_own_way_and_stays_in_one_conversation(proxy, upstream):
+    from langchain_core.messages import HumanMessage, ToolMessage
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(model="m", base_url=proxy.url, api_key=proxy.key, max_retries=0)
+    upstream.queue(LOOKUP, {**assistant("In Oslo."), "reasoning_content": "Both agree."}, "Bye.")
+    messages = [HumanMessage("Where is my parcel?")]
+    first, *rest = model.stream(messages)
+    messages += [sum(rest, first), *(ToolMessage("ok", tool_call_id=id) for id in "ab")]
+    messages += [model.invoke(messages), HumanMessage("Thanks.")]
+    model.invoke(messages)
+    [stored] = proxy.everything().values()
+    ending = [assistant("In Oslo."), user("Thanks."), assistant("Bye.")]
+    assert is_same(stored[1:], [LOOKUP, result("a"), result("b"), *ending])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnfold.formats import CHAT
-from turnfold.server.proxy.options import BYPASSED, CONVERSATION, DESCRIPTIONS
+from turnfold.server.proxy.options import BYPASSED, CONVERSATION, DESCRIPTIONS, LEFT_OUT
 
 _ANY = {"application/json": {"schema": {}}}
 _FROM_UPSTREAM = {
@@ -37,6 +37,10 @@ COMPLETIONS: dict[str, Any] = {
             "description": "The upstream's answer, as it came.",
             "headers": {
                 CONVERSATION: {"description": "Where the history is stored.", "schema": _TEXT},
+                LEFT_OUT: {
+                    "description": "How many turns were neither summarized nor sent.",
+                    "schema": _TEXT,
+                },
                 BYPASSED: {"description": "Why the request went on as it came.", "schema": _TEXT},
             },
             "content": {**_ANY, "text/event-stream": {"schema": _TEXT}},

@@ -22,6 +22,7 @@ from turnfold.server.proxy import outgoing
 from turnfold.server.proxy.history import History
 from turnfold.server.proxy.matching import matches_in
 from turnfold.server.proxy.options import Options
+from turnfold.server.proxy.outgoing import Outgoing
 from turnfold.storage import digests, policies
 from turnfold.storage.digests import Batch, Match, Position, Stored
 from turnfold.storage.statement import Program
@@ -56,14 +57,14 @@ class Exchange:
     def conversation(self) -> str | None:
         return self._end and name_in(self._end.conversation)
 
-    async def begin(self) -> list[Message]:
+    async def begin(self) -> Outgoing:
         """Stores the request's new turns, and returns the messages to send upstream."""
         for attempt in range(_ATTEMPTS):
             # Another writer came first, or the turns were deleted meanwhile.
             with contextlib.suppress(ConversationChanged, UnknownConversation, UnknownTurn):
                 policy = await self._continue() if attempt == 0 else await self._place(may_share=attempt < 3)
-                if policy and (messages := await self._outgoing(policy)):
-                    return messages
+                if policy:
+                    return await self._outgoing(policy)
             self.release()
         self._end = None
         raise StorageUnavailable("the conversation kept changing while its turns were being stored.")
@@ -213,14 +214,14 @@ class Exchange:
         if stored.became_due:
             self._operations.publisher.wake(stored.conversation)
 
-    async def _outgoing(self, policy: Policy) -> list[Message]:
+    async def _outgoing(self, policy: Policy) -> Outgoing:
         try:
             return await self._fitted(policy)
         except BudgetExceeded as error:
             count = self._operations.count
             raise outgoing.with_prompt_counted(error, self.history, policy, self._options, count) from None
 
-    async def _fitted(self, policy: Policy) -> list[Message]:
+    async def _fitted(self, policy: Policy) -> Outgoing:
         assert self._end
         end, history = self._end, self.history
         if self._named or end.seq == len(history):

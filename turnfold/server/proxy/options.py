@@ -13,7 +13,9 @@ MAX_TOKENS = "X-Turnfold-Max-Tokens"
 RECALL = "X-Turnfold-Recall"
 SCOPE = "X-Turnfold-Scope"
 POLICY = "X-Turnfold-Policy"
-BYPASSED = "X-Turnfold-Bypassed"  # in a response
+# Only in a response.
+BYPASSED = "X-Turnfold-Bypassed"
+LEFT_OUT = "X-Turnfold-Left-Out"
 DESCRIPTIONS = {
     CONVERSATION: "The conversation's id. Without it, the history identifies the conversation.",
     USER: "The conversation's user.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from turnfold.assembly import strict
 from turnfold.assembly.assemble import assemble
@@ -23,9 +24,14 @@ from turnfold.tenants import name_in
 from turnfold.text.tokens import Counter
 
 
+class Outgoing(NamedTuple):
+    messages: list[Message]
+    left_out: int  # turns that are neither among them nor summarized
+
+
 def compacted(
     operations: Operations, end: Position, history: History, policy: Policy, options: Options
-) -> Program[list[Message]]:
+) -> Program[Outgoing]:
     """`end` is the history's last turn. Raises ConversationChanged if the conversation ends elsewhere."""
     count, offset = operations.count, end.seq - len(history)
     room = _room(history, policy, options, count)
@@ -35,25 +41,25 @@ def compacted(
     if context.report.last_seq != end.seq:
         raise ConversationChanged("another writer came between the request's turns and its context.")
     _restore_resent(context, history, offset, room, count)
-    return _with_prompt(context, history, offset, policy, count)
+    return Outgoing(_with_prompt(context, history, offset, policy, count), len(context.report.left_out))
 
 
 def window(
     operations: Operations, messages: Sequence[Message], history: History, policy: Policy, options: Options
-) -> Program[list[Message]]:
+) -> Program[Outgoing]:
     """The same for these messages alone, with nothing that is stored."""
     count = operations.count
 
-    def fit() -> list[Message]:
+    def fit() -> Outgoing:
         turns = [Turn(seq, each, None, count_message(each, count)) for seq, each in enumerate(messages, 1)]
         newest_user = max((turn.seq for turn in turns if role_of(turn.message) == "user"), default=0)
         view = View(Summary(), turns, len(turns), newest_user)
         resources = StepResources(count=count, step_seconds=operations.settings.step_seconds)
         context = assemble(view, policy, _room(history, policy, options, count), resources)
-        return _with_prompt(context, history, 0, policy, count)
+        return Outgoing(_with_prompt(context, history, 0, policy, count), len(context.report.left_out))
 
     [(fitted,)] = yield Work(fit)
-    return list(fitted)
+    return Outgoing(*fitted)
 
 
 def with_prompt_counted(

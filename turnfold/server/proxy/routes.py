@@ -16,7 +16,7 @@ from turnfold.server.bodies import read_json
 from turnfold.server.errors import Refused, error_response
 from turnfold.server.proxy import description
 from turnfold.server.proxy.exchange import Exchange
-from turnfold.server.proxy.options import BYPASSED, CONVERSATION, as_header, read_options
+from turnfold.server.proxy.options import BYPASSED, CONVERSATION, LEFT_OUT, as_header, read_options
 from turnfold.server.proxy.outage import Outage
 from turnfold.server.proxy.relay import Call, Relay
 from turnfold.server.proxy.upstream import Headers, Upstream
@@ -57,6 +57,14 @@ async def chat_completions(request: Request) -> Response:
         return _as_openai_would(error)
 
 
+@router.post("/responses", include_in_schema=False)
+async def responses(request: Request) -> Response:
+    """Some clients go here by default."""
+    await writer(request)
+    advice = "In Vercel's AI SDK, use `openai.chat(model)`; in LangChain, pass `use_responses_api=False`."
+    raise Refused(404, "UnknownRoute", f"only Chat Completions is proxied, not the Responses API. {advice}")
+
+
 @router.get("/models", openapi_extra=description.MODELS)
 async def models(request: Request) -> Response:
     """The upstream's models."""
@@ -94,8 +102,9 @@ async def _completion(request: Request) -> Response:
     if caller.storage_is_down:
         return as_it_came([_STORAGE_IS_DOWN])
     try:
-        messages = await proxy.outage.unless_down(exchange.begin())
-        compacted = await _encoded({**body, "messages": messages})
+        messages, left_out = await proxy.outage.unless_down(exchange.begin())
+        # With no valid message, the upstream is the one to say what is wrong.
+        compacted = await _encoded({**body, "messages": messages}) if messages else raw
     except BaseException as error:
         exchange.release()
         if not isinstance(error, StorageUnavailable):
@@ -104,7 +113,8 @@ async def _completion(request: Request) -> Response:
         return as_it_came([_STORAGE_IS_DOWN])
 
     def own_headers() -> Headers:
-        return [(CONVERSATION.lower().encode(), as_header(exchange.conversation or "").encode())]
+        values = {CONVERSATION: as_header(exchange.conversation or ""), LEFT_OUT: left_out}
+        return [(name.lower().encode(), str(value).encode()) for name, value in values.items() if value]
 
     async def conclude(reply: Message | None) -> None:
         try:
