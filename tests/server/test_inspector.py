@@ -128,6 +128,33 @@ def test_one_search_says_where_a_thing_stands(acme, worker, ask):
     assert (later["verdict"], later["findings"]) == ("said_later", [])
 
 
+def test_one_search_also_finds_what_the_user_said_in_another_conversation(acme, tf, ask, server):
+    acme.append("asks", user("Hello."), user="ada")
+    acme.append("old", [user("My locker number is 9914."), assistant("Noted.")], user="ada")
+    acme.fork("old", "copy")
+    acme.append("bobs", user("My locker number is 1111."), user="bob")
+    tf.append("theirs", user("My locker number is 2222."), user="ada")
+    acme.append("asks", [assistant("I have no locker number."), user("You forgot my locker number!")])
+
+    found = ask("why", "asks", find="locker number")
+    assert [(each["seq"], each["standing"]) for each in found["findings"]] == [
+        (3, "verbatim"),
+        (2, "verbatim"),
+        (1, "elsewhere"),
+    ]
+    assert found["findings"][2]["conversation"] in ("old", "copy")
+    assert "But turn 1 of another conversation matches as well" in found["sentence"]
+    assert ask("why", "asks", find="9914", at_seq=1)["verdict"] == "never_said"
+    assert len(ask("why", "old", find="9914")["findings"]) == 1
+
+    get = server.http("acme").get
+    entries = get("/v1/inspector/conversations", params={"user": "ada"}).json()["entries"]
+    assert [each["opening"] for each in entries] == ["Hello.", *["My locker number is 9914."] * 2]
+    for id, branches in (("old", ["copy"]), ("copy", ["old"]), ("asks", [])):
+        overview = get("/v1/inspector/conversation", params={"id": id}).json()
+        assert [each["id"] for each in overview["branches"]] == branches
+
+
 def test_it_tells_a_full_cap_a_trim_and_a_withdrawal_apart(acme, worker, ask):
     acme.set_policy(Policy(name="tight", facts_tokens=60))
     acme.append("capped", TURNS, policy="tight")

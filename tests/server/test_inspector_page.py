@@ -108,6 +108,8 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, server, tf):
     client.append(id, [*chat(120), *turns], user=HOSTILE, metadata={HOSTILE: HOSTILE})
     client.update(id, title=HOSTILE, metadata={"__proto__": HOSTILE})
     client.remember(id, f"Order note {HOSTILE}")
+    client.fork(id, f"{HOSTILE}2", 0)
+    client.append(f"{HOSTILE}3", user(f"Another order {HOSTILE}"), user=HOSTILE)
     page.set_viewport_size(PHONE)
     page.goto(f"{server.url}/inspector/#key={server.key('<b>acme</b>', operator=True)}")
 
@@ -116,12 +118,15 @@ def test_hostile_text_stays_text_and_fits_a_phone(page, server, tf):
         assert page.locator("main img, main script, .top b").count() == 0
         assert_fits(page)
 
-    check(HOSTILE)
+    check(f"Another order {HOSTILE}")
     assert "key=" not in page.url
-    page.get_by_role("cell").first.get_by_role("link").click()
+    page.get_by_role("row").last.get_by_role("link").first.click()
+    page.get_by_text("Branches: one was written to later").click()
+    check(f"{HOSTILE}2")
     page.get_by_label("Why did it forget").fill(f"order {HOSTILE}")
     page.keyboard.press("Enter")
     check(fact)
+    check(f"Turn 1 of {HOSTILE}3")
     for name in ("Facts", "Context", "Timeline"):
         tab(page, name)
         check("KD-48213 <img")

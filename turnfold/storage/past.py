@@ -1,4 +1,4 @@
-"""For the inspector: a conversation as it was at an earlier turn, and its folds. Nothing here writes."""
+"""For the inspector: a conversation at an earlier turn, its opening, folds and forks. Nothing here writes."""
 
 import json
 from typing import Any, NamedTuple
@@ -8,12 +8,16 @@ from sqlalchemy import bindparam, func, select
 
 from turnfold import models
 from turnfold.errors import UnknownTurn
+from turnfold.formats import Message
+from turnfold.policy.definition import Policy
 from turnfold.storage import views
-from turnfold.storage.queries import ID, Record, as_record, rows, scalars
+from turnfold.storage.queries import ID, IDS, Record, as_record, rows, scalars
 from turnfold.storage.statement import Program, Rows
 from turnfold.text.tokens import Counter
 
 _MOST_BYTES = 32 * 2**20  # of the newest turns that a read loads
+_OPENING_TURNS = 5  # the first user turn is looked for among these
+_OPENING_BYTES = 2**16
 
 c, s, t, p = models.conversations.c, models.summaries.c, models.turns.c, models.policies.c
 _AT = bindparam("at", type_=sa.Integer)
@@ -31,7 +35,7 @@ def _newest_summary(*conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[Any
 
 
 _SAID_AT = select(t.created_at).where(_OWN_TURNS, t.seq == _AT).scalar_subquery()
-_KEEP = p.definition.op("->>")(sa.literal_column("'keep'")).cast(sa.Integer)
+_KEEP = func.coalesce(p.definition.op("->>")(sa.literal_column("'keep'")).cast(sa.Integer), Policy().keep)
 _FOLLOWED = p.name == func.turnfold.policy_key(c.id, c.policy)
 _KEPT = select(_KEEP).where(c.id == ID, _FOLLOWED).correlate(None).scalar_subquery()
 _HEAD = (
@@ -85,6 +89,19 @@ _FOLDS = (
     .limit(bindparam("limit"))
 )
 _REDACTED = select(t.seq).where(_OWN_TURNS, t.redacted, t.seq.between(_FIRST, _AT)).order_by(t.seq)
+_OPENINGS = (
+    select(t.conversation_id, t.message.cast(sa.Text).label("message"))
+    .where(t.conversation_id == sa.any_(IDS), t.seq <= _OPENING_TURNS, t.role == "user")
+    .where(func.turnfold.bytes_of(t.message) <= _OPENING_BYTES)
+    .order_by(t.seq.desc())
+)
+_FAMILY = select(c.family).where(c.id == ID).correlate(None).scalar_subquery()
+_BRANCHES = (
+    select(*c["id", "last_seq", "updated_at"])
+    .where(c.family == _FAMILY, c.id != ID)
+    .order_by(c.updated_at.desc())
+    .limit(bindparam("limit"))
+)
 
 
 class Past(NamedTuple):
@@ -126,6 +143,16 @@ def folds_between(conversation_id: str, first: int, last: int, limit: int) -> Pr
 
 def redacted_between(conversation_id: str, first: int, last: int) -> Program[list[int]]:
     return scalars(_REDACTED, patient=True, conversation=conversation_id, first=first, at=last)
+
+
+def openings(conversation_ids: list[str]) -> Program[dict[str, Message]]:
+    """The first user turn of each, unless it is large."""
+    return {id: json.loads(message) for id, message in (yield from rows(_OPENINGS, ids=conversation_ids))}
+
+
+def branches(conversation_id: str, limit: int) -> Program[list[Any]]:
+    """The others of its family of forks, last written first."""
+    return rows(_BRANCHES, conversation=conversation_id, limit=limit)
 
 
 def _summary_at(head: Any, at: int) -> tuple[Record, bool]:

@@ -19,6 +19,11 @@ router = APIRouter(prefix="/v1/inspector", route_class=JsonRoute, tags=["Inspect
 Whole = Annotated[int, Field(ge=0, le=MAX_SEQ)]
 
 
+class EntriesParameters(Parameters):
+    user: str | None = None
+    before: str | None = Field(default=None, description="The last page's `next_before`.")
+
+
 class Named(Parameters):
     id: str
 
@@ -117,6 +122,13 @@ async def inspect_key(caller: Reader) -> KeyHolder:
 async def inspect_pool(_: Operator, request: Request) -> Pool:
     """Workers, the backlog and failures, of all tenants. It needs an operator's key."""
     return Pool.model_validate(await unconfined(request).run(status.activity()))
+
+
+@router.get("/conversations", response_model=schema_of(shown.Entries))
+async def inspect_conversations(caller: Reader, page: Annotated[EntriesParameters, Query()]) -> Response:
+    """A page of conversations, last written first, with the words that each opens with."""
+    client = caller.client
+    return await reply(await client.run(shown.entries(client.operations, page.user, page.before)))
 
 
 @router.get("/conversation", response_model=schema_of(shown.Overview))

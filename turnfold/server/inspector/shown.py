@@ -14,9 +14,32 @@ from turnfold.policy.listing import Listed
 from turnfold.policy.view import SUMMARY_PREFIX
 from turnfold.server.inspector.replay import Reading, facts_of, replay, unknown_conversation
 from turnfold.storage import inspection, past
+from turnfold.tenants import name_in
 
 _MESSAGE_CHARACTERS = 50_000
 _MOST_FOLDS = 100  # on one page: a huge turn is folded in many pieces
+_MOST_BRANCHES = 20
+_PAGE = 50  # conversations
+_OPENING_CHARACTERS = 120
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    conversation: Conversation
+    opening: str | None  # the user's first words, since the proxy's conversations have only a random id
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    entries: list[Entry]
+    next_before: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    id: str
+    last_seq: int
+    updated_at: datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +50,7 @@ class Overview:
     error: str | None
     folds: int
     summarized_through: int
+    branches: list[Branch]  # last written first
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,15 +124,30 @@ class ReplayedFact:
     recalled: bool  # its turn is
 
 
+def entries(operations: Operations, user: str | None, before: str | None) -> Program[Entries]:
+    found = yield from listing.conversations(operations, user, _PAGE, before)
+    keys = [operations.tenant.key(each.id) for each in found]
+    openings = yield from past.openings(keys)
+
+    def opening(key: str) -> str | None:
+        text = " ".join(plain_text(openings[key]).split()) if key in openings else ""
+        return text[:_OPENING_CHARACTERS] + "…" * (len(text) > _OPENING_CHARACTERS) or None
+
+    listed = [Entry(each, opening(key)) for each, key in zip(found, keys, strict=True)]
+    return Entries(listed, found[-1].cursor if len(found) == _PAGE else None)
+
+
 def overview(operations: Operations, id: str) -> Program[Overview]:
     found = yield from listing.conversation(operations, id)
     details = yield from inspection.details(operations.key(id), 0)
     if found is None or details is None:
         raise unknown_conversation()
     covered = max((each["through"] for each in details["summaries"]), default=0)
+    kin = yield from past.branches(operations.key(id), _MOST_BRANCHES)
+    branches = [Branch(name_in(key), last_seq, updated_at) for key, last_seq, updated_at in kin]
     # A provider's words may name the pool's endpoint or account, so a tenant gets only their kind.
     state, folds = details["state"], details["summary_count"]
-    return Overview(found, details["policy"], state, details["error_kind"], folds, covered)
+    return Overview(found, details["policy"], state, details["error_kind"], folds, covered, branches)
 
 
 def timeline(operations: Operations, id: str, after: int, limit: int, characters: int) -> Program[Timeline]:

@@ -24,6 +24,7 @@ Kind = Literal[
     "over_budget",
     "trimmed",
     "left_out",
+    "elsewhere",
 ]
 SENT: tuple[Kind, ...] = ("verbatim", "recalled", "fact")
 
@@ -37,6 +38,13 @@ class Standing(NamedTuple):
     sentence: str
     advice: str
     evidence: str | None = None  # the summary's words
+
+
+ELSEWHERE = Standing(
+    "elsewhere",
+    'It was said in another of this user\'s conversations. Only a read with `scope="user"` can have it.',
+    'Pass `scope="user"`, and the user\'s message as `query`. The proxy has a header for each.',
+)
 
 
 class Standings:

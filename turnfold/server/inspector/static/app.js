@@ -53,10 +53,16 @@ function replace(content) {
 function showMenu(path) {
   const link = (label, href, isCurrent) => el("a", { href, "aria-current": isCurrent && "page" }, label);
   const items = [
-    holder && link("Conversations", "#/", path !== "/pool"),
-    holder?.operator && link("Pool", "#/pool", path === "/pool"),
-    holder && el("span.tenant", "Tenant ", el("bdi", holder.tenant)),
-    el("button.quiet", { type: "button", click: () => signIn() }, "Sign out"),
+    el(
+      "div.views",
+      holder && link("Conversations", "#/", path !== "/pool"),
+      holder?.operator && link("Pool", "#/pool", path === "/pool"),
+    ),
+    el(
+      "div.holder",
+      holder && el("span.tenant", "Tenant ", el("bdi", holder.tenant)),
+      el("button.quiet", { type: "button", click: () => signIn() }, "Sign out"),
+    ),
   ];
   menu.replaceChildren(...present(items));
 }

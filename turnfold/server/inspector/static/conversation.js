@@ -2,7 +2,7 @@
 
 import { Refusal, get } from "./api.js";
 import { context } from "./context.js";
-import { address, badge, counted, dotted, el, failure, field, form, go, name, note, number } from "./dom.js";
+import { address, badge, counted, dotted, el, failure, field, form, go, name, note, number, time } from "./dom.js";
 import { facts } from "./facts.js";
 import { timeline } from "./timeline.js";
 import { why } from "./why.js";
@@ -48,17 +48,22 @@ export async function conversation(given, { retry }) {
   ];
 }
 
-function heading({ conversation: { id, title, user, last_seq, metadata }, policy, state, error, ...folded }) {
+function heading({ conversation: { id, title, user, last_seq, updated_at, metadata }, policy, state, error, branches, ...folded }) {
+  const branch = (each) =>
+    el("li", dotted(el("a", { href: address("/conversation", { id: each.id }) }, name(each.id)), counted(each.last_seq, "turn"), time(each.updated_at)));
+  const isBehind = branches.length > 0 && new Date(branches[0].updated_at) > new Date(updated_at);
   return [
     el("h1", name(title || id)),
     dotted(
       title && name(id),
       user && ["User ", el("a", { href: address("/", { user }) }, name(user))],
       counted(last_seq, "turn"),
-      folded.summarized_through ? `1 to ${number(folded.summarized_through)} summarized` : "none summarized",
+      folded.summarized_through ? `Summarized through turn ${number(folded.summarized_through)}` : "Not summarized",
       ["Policy ", name(policy)],
       STATES[state] && badge(...STATES[state]),
     ),
+    branches.length > 0 &&
+      el("details", el("summary", isBehind ? "Branches: one was written to later" : "Branches"), el("ol", branches.map(branch))),
     Object.keys(metadata).length > 0 && el("details", el("summary", "Metadata"), el("pre", JSON.stringify(metadata, null, 2))),
     error && note(`The last fold failed (${error}). \`turnfold show\` gives the cause, and \`turnfold retry\` tries again.`, "bad"),
   ];
@@ -81,7 +86,7 @@ function controls(kept, last) {
     el(
       "div.reading",
       input("As of turn", "at", whole("Now", 1, last)),
-      input("Budget", "budget", whole("Policy's", 0)),
+      input("Token budget", "budget", whole("Policy's", 0)),
       input("Recall cap", "recall", whole("None", 0)),
       input("Query for recall", "query", { placeholder: "What your app passes as query" }),
       !isWhy && el("button.primary", { id: "show" }, "Show"),

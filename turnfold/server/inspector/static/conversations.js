@@ -2,11 +2,11 @@ import { get } from "./api.js";
 import { address, el, empty, field, form, go, name, number, pager, table, time } from "./dom.js";
 
 export async function conversations({ user, before }) {
-  const page = await get("conversations", { user, before });
-  const rows = page.conversations.map((each) => [
+  const page = await get("inspector/conversations", { user, before });
+  const rows = page.entries.map(({ conversation: each, opening }) => [
     [
       el("a.strong", { href: address("/conversation", { id: each.id }) }, name(each.title || each.id)),
-      each.title && el("div.muted", name(each.id)),
+      (each.title || opening) && el("div.muted", name(each.title ? each.id : opening)),
     ],
     each.user ? el("a", { href: address("/", { user: each.user }) }, name(each.user)) : el("span.muted", "None"),
     number(each.last_seq),

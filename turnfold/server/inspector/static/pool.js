@@ -20,7 +20,8 @@ export async function pool(_, { holder, retry }) {
       ["To retry", number(backlog.backing_off)],
       ["Parked", number(backlog.parked)],
       ["Longest wait", duration(backlog.oldest_wait_seconds)],
-      ["Calls this minute", number(Math.round(provider.quota_used))],
+      // Calls are counted only under a limit.
+      ...(provider.quota_used ? [["Calls this minute", number(Math.round(provider.quota_used))]] : []),
     ]),
     section(
       "Workers",
@@ -29,7 +30,7 @@ export async function pool(_, { holder, retry }) {
     ),
     section(
       "Other endpoints",
-      ["Name", "Model", "Calls this minute", "State"],
+      ["Name", "Model", "Calls toward its limit", "State"],
       endpoints.map((each) => [
         name(each.name),
         name(each.model),

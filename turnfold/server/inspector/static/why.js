@@ -1,5 +1,5 @@
 import { post } from "./api.js";
-import { badge, counted, dotted, el, empty, name, note, prose, said } from "./dom.js";
+import { address, badge, counted, dotted, el, empty, name, note, prose, said } from "./dom.js";
 
 const STANDINGS = {
   verbatim: ["In the context", "good"],
@@ -13,6 +13,7 @@ const STANDINGS = {
   over_budget: ["Left out by the budget", "bad"],
   trimmed: ["Trimmed", "bad"],
   left_out: ["Left out", "bad"],
+  elsewhere: ["In another conversation", "warn"],
 };
 
 export async function why({ given: { find }, body, turnLink }) {
@@ -32,9 +33,11 @@ export async function why({ given: { find }, body, turnLink }) {
   ];
 }
 
-function finding({ source, seq, speaker, text, has_all_words, standing, sentence, advice, evidence }, turnLink) {
+function finding({ source, conversation: id, seq, speaker, text, has_all_words, standing, sentence, advice, evidence }, turnLink) {
   const [label, tone] = STANDINGS[standing];
-  const origin = source === "added fact" ? ["Added after ", turnLink(seq)] : [turnLink(seq)];
+  const origin = id
+    ? el("a", { href: address("/conversation", { id, tab: "timeline", turn: seq }) }, `Turn ${seq} of `, name(id))
+    : [source === "added fact" && "Added after ", turnLink(seq)];
   return el(
     "li.card",
     el("header", dotted(origin, name(speaker), !has_all_words && "has some of the words"), badge(label, tone)),
