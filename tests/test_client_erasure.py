@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
 
 import psycopg
 import pytest
@@ -107,6 +108,14 @@ def test_only_the_named_tenant_goes_and_the_default_one_must_be_named(tf, databa
     assert tenants["default"].delete_tenant() == 5
     assert [len(ids(client)) for client in tenants.values()] == [0, 0, 5, 5]
     assert tf.get_policy("own") == Policy("own")
+
+
+def test_a_tenant_that_is_named_by_an_enum_is_erased_alone(tf):
+    Tenants = Enum("Tenants", {"ACME": "ACME"}, type=str)  # it prints as Tenants.ACME, past GLOBEX
+    for name in ("ACME", "GLOBEX"):
+        tf.tenant(name).append("c", chat(1))
+    assert tf.tenant(Tenants.ACME).delete_tenant() == 1
+    assert ids(tf.tenant("GLOBEX")) == ["c"]
 
 
 @pytest.mark.parametrize("whose", ["user", "tenant"])

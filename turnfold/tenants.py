@@ -25,6 +25,8 @@ class Tenant:
             raise LimitExceeded(f"the tenant has {len(name):,} characters; the limit is {MAX_NAME_LENGTH}.")
         if not name.strip() or not name.isprintable():
             raise InvalidMessage(f"the tenant is {name!r}; expected a name of printable characters.")
+        # A subclass, such as an enum, may print as something else, and so name another range of keys.
+        object.__setattr__(self, "name", str.__str__(name))
 
     @property
     def is_default(self) -> bool:
