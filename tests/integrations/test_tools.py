@@ -96,6 +96,18 @@ def test_bad_arguments_get_an_answer_that_the_model_can_act_on(tf):
         run_tool(tf, "", {"turn": 1})
 
 
+def test_the_tool_gives_the_model_no_forgotten_fact(tf):
+    acme = tf.tenant("acme")
+    for client in (tf, acme):
+        said = [user("I am allergic to peanuts. My locker number is 4471."), assistant("No peanuts, then.")]
+        client.append("c", said)
+    acme.forget(acme.facts("c")[0].id)
+    calls = [{"turn": 1}, {"turn": 2}, {"query": "peanuts"}, {"query": "locker"}]
+    answers = [run_tool(acme, "c", call) for call in calls]
+    assert "peanuts" not in str(answers) and "4471" in answers[0]
+    assert all("peanuts" in run_tool(tf, "c", call) for call in calls)
+
+
 def test_the_async_runner_takes_either_client(tf, database_url):
     tf.append("c", user("Hello."))
 

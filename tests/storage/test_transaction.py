@@ -7,7 +7,9 @@ from contextlib import ExitStack, closing
 from datetime import datetime, timedelta, timezone
 from functools import partial
 
+import django.apps
 import django.db
+import django.db.transaction
 import psycopg
 import psycopg2
 import pytest
@@ -35,6 +37,7 @@ def django_connection(url, engine="postgresql", **options):
     if not settings.configured:
         # Its least convenient setting: Django then strips the zone from every time that it reads.
         settings.configure(USE_TZ=False, TIME_ZONE=None)
+        django.apps.apps.populate([])
     parameters = psycopg.conninfo.conninfo_to_dict(url)
     database = {"ENGINE": f"django.db.backends.{engine}", "NAME": parameters.pop("dbname")}
     return ConnectionHandler({"default": {**database, "OPTIONS": parameters | options}})["default"]
@@ -186,6 +189,26 @@ def test_every_method_that_reaches_postgres_takes_a_connection(tf, database_url)
         assert tf.limits(connection=connection).endpoint == "own"
         connection.rollback()
     assert (said(tf, "c"), tf.limits()) == (chat(2), Limits())
+
+
+def test_a_caught_error_leaves_djangos_atomic_block_and_its_hooks_whole(tf, sql, database_url, monkeypatch):
+    sql("CREATE TABLE charges (amount integer)")
+    tf.append("c", chat(1), key="k")
+    atomic, ran = django.db.transaction.atomic, []
+    with closing(django_connection(database_url)) as connection:
+        monkeypatch.setattr(django.db.transaction, "connections", {"default": connection})
+        with atomic():
+            connection.cursor().execute("INSERT INTO charges VALUES (5)")
+            connection.on_commit(lambda: ran.append("outer"))
+            with pytest.raises(KeyConflict):
+                tf.append("c", user("Other."), key="k", connection=connection)
+            with pytest.raises(KeyConflict), atomic():
+                connection.on_commit(lambda: ran.append("inner"))
+                tf.append("c", user("Undone."), connection=connection)
+                tf.append("c", user("Other."), key="k", connection=connection)
+            tf.append("c", user("Kept."), connection=connection)
+    assert (sql("SELECT * FROM charges"), ran) == ([(5,)], ["outer"])
+    assert said(tf, "c") == [*chat(1), user("Kept.")]
 
 
 def test_an_edit_wakes_a_worker_only_after_the_commit(callers, tf, eventually):

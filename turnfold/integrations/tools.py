@@ -8,6 +8,7 @@ from typing import Any, Literal
 from turnfold.errors import InvalidSettings
 from turnfold.integrations.running import Client, run, run_async
 from turnfold.integrations.users import Scope
+from turnfold.memory.withdrawal import without_withdrawn
 from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
@@ -16,6 +17,7 @@ from turnfold.operations.core import check_scope
 from turnfold.recall.passages import best_start
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import quote
+from turnfold.storage.views import read_withdrawals
 from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
@@ -96,7 +98,9 @@ def answer(client: Client, id: str, arguments: object, max_tokens: int, scope: S
             found = yield from client.operations.history(id, seq - 1, 1)
             if not found:
                 raise _BadCall(f"this conversation has no turn {seq}.")
-            return _page(found[0], offset, room)
+            withdrawals = yield from read_withdrawals(client.operations.key(id))
+            text = without_withdrawn(seq, plain_text(found[0].message), withdrawals)
+            return _page(found[0], text, offset, room)
         query = query[: client.settings.max_query_length]
         found = yield from client.operations.search(id, query, _MOST_MATCHES, scope)
         return _matches([turn for turn in found if not _is_own(turn)], id, query, offset, room, scope)
@@ -135,8 +139,7 @@ def _whole(arguments: Mapping[str, Any], name: str) -> int:
     return int(value)
 
 
-def _page(turn: Turn, offset: int, room: int) -> str:
-    text = plain_text(turn.message)
+def _page(turn: Turn, text: str, offset: int, room: int) -> str:
     if offset and offset >= len(text):
         raise _BadCall(f"turn {turn.seq} has only {len(text)} characters; use a smaller offset.")
     shown, end = _fit(text, offset, room, lambda part: _quoted(turn, part))
