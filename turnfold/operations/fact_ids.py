@@ -1,4 +1,4 @@
-"""A fact's public id names its turn and its conversation, but no tenant: only the caller's own is looked in."""
+"""A fact's public id names its turn and its conversation, but no tenant: only the caller's is looked in."""
 
 import base64
 import hashlib

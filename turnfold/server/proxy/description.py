@@ -5,7 +5,7 @@ from typing import Any
 from turnfold.formats import CHAT
 from turnfold.server.proxy.options import BYPASSED, CONVERSATION, DESCRIPTIONS, LEFT_OUT
 
-_ANY = {"application/json": {"schema": {}}}
+_ANY: dict[str, Any] = {"application/json": {"schema": {}}}
 _FROM_UPSTREAM = {
     "description": "An error of the proxy's own, or the upstream's as it came.",
     "content": _ANY,
