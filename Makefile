@@ -22,7 +22,7 @@ demo dev: .venv/.installed-embedded
 
 test: .venv/.installed-test .venv/.templates examples/node/node_modules examples/typescript/node_modules \
 		tests/formats/vercel/node_modules tests/server/proxy/node/node_modules
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 3 $(ARGS)
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

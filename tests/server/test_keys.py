@@ -71,7 +71,7 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
         "c", [user(f"My locker code is {SECRET}."), *chat(3, start=2)], user="ada", metadata={"m": SECRET}
     )
     acme.update("c", title=SECRET)
-    acme.fork("c", "branch")
+    acme.fork("c", "acme-fork")
     fact = acme.remember("c", f"The safe opens with {SECRET}.")
     nobody, wrong = server.http(key=""), server.http(key=server.key("acme")[:-1] + "x")
     reader, other = server.http("acme", read_only=True, operator=True), server.http("other")
@@ -106,7 +106,7 @@ def test_every_route_refuses_no_key_and_keeps_other_tenants_and_readers_out(serv
                 tf.tenant("other").append("c", chat(2), user="ada")
             response = request(other, method, route, fact)
             assert response.status_code not in (401, 422, 500), (route.name, response.text)
-            assert SECRET not in response.text and "branch" not in response.text, route.name
+            assert SECRET not in response.text and "acme-fork" not in response.text, route.name
     assert of_acme() == before
     assert not any(SECRET in sent.text for sent in model.requests)
     for path in ("/docs", "/redoc", "/v1/nothing", "/%761/conversations", "//v1/conversations"):

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from turnfold.errors import InvalidSettings
 from turnfold.integrations.running import Client, run, run_async
 from turnfold.integrations.users import Scope
-from turnfold.memory.withdrawal import without_withdrawn
 from turnfold.messages.checks import MAX_SEQ, check_id, check_number
 from turnfold.messages.text import passages, plain_text
 from turnfold.messages.turn import Turn
@@ -17,7 +16,6 @@ from turnfold.operations.core import check_scope
 from turnfold.recall.passages import best_start
 from turnfold.recall.query import parse
 from turnfold.recall.quoting import quote
-from turnfold.storage.views import read_withdrawals
 from turnfold.text.tokens import count_text, truncate_text
 
 __all__ = ["TOOL_NAME", "run_tool", "run_tool_async", "tool_definition"]
@@ -98,8 +96,7 @@ def answer(client: Client, id: str, arguments: object, max_tokens: int, scope: S
             found = yield from client.operations.history(id, seq - 1, 1)
             if not found:
                 raise _BadCall(f"this conversation has no turn {seq}.")
-            withdrawals = yield from read_withdrawals(client.operations.key(id))
-            text = without_withdrawn(seq, plain_text(found[0].message), withdrawals)
+            text = yield from client.operations.quotable_text(id, found[0])
             return _page(found[0], text, offset, room)
         query = query[: client.settings.max_query_length]
         found = yield from client.operations.search(id, query, _MOST_MATCHES, scope)

@@ -17,6 +17,7 @@ from turnfold.encoders.registry import Encoder
 from turnfold.errors import BudgetExceeded, EncoderUnavailable, InvalidMessage, InvalidPolicy, WaitTimeout
 from turnfold.formats import as_written, role_of
 from turnfold.memory.reuse import RecentResults
+from turnfold.memory.withdrawal import without_withdrawn
 from turnfold.messages.checks import (
     MAX_SEQ,
     NewTurn,
@@ -26,6 +27,7 @@ from turnfold.messages.checks import (
     new_turns,
     with_metadata,
 )
+from turnfold.messages.text import plain_text
 from turnfold.messages.tokens import counter
 from turnfold.messages.turn import Turn
 from turnfold.operations import spans
@@ -40,7 +42,7 @@ from turnfold.storage import edits, policies, schedule, turns, user_memory
 from turnfold.storage.others import Others, RecentOthers
 from turnfold.storage.publisher import Publisher
 from turnfold.storage.statement import Program, Work
-from turnfold.storage.views import Read, read_view
+from turnfold.storage.views import Read, read_view, read_withdrawals
 from turnfold.tenants import DEFAULT, Tenant
 from turnfold.text.tokens import Counter, count_text
 
@@ -257,6 +259,11 @@ class Operations:
         limit = None if limit is None else check_number(limit, "limit")
         before = None if before is None else check_number(before, "before")
         return _as_written(turns.history(self.key(id), check_number(after, "after"), limit, before))
+
+    def quotable_text(self, id: str, turn: Turn) -> Program[str]:
+        """A turn's text without what was forgotten."""
+        withdrawals = yield from read_withdrawals(self.key(id))
+        return without_withdrawn(turn.seq, plain_text(turn.message), withdrawals)
 
     def newest(self, id: str, limit: int) -> Program[list[Turn]]:
         return turns.newest(self.key(id), limit)
