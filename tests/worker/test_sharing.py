@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support import eventually
 from tests.support.model import Gate, Reply
 from turnfold import Limits, Policy, Turnfold
-from turnfold.storage import endpoints, lanes, user_memory
+from turnfold.storage import coordination, endpoints, lanes, user_memory
 from turnfold.storage.database import Database
 from turnfold.storage.lanes import Lane
 from turnfold.tenants import Tenant
@@ -166,6 +166,15 @@ def test_a_tenants_folds_and_its_indexing_never_queue_behind_each_other(tf, data
     database.run(endpoints.take_call("default", "default", None, begun=False, probe_seconds=1, attempts=0))
     assert {name: lane.calls for name, lane in ready().items()} == {"": None, "default": 0}
     assert [lane.policy for lane in share_out(list(ready().values()), 8, [])] == [""]
+
+
+def test_waiting_for_the_index_does_not_keep_the_sweep_from_it(tf, database):
+    database.run(coordination.heartbeat("worker", "local", 1, None, 60, [], None, {}))
+    tf.append("c", {"role": "user", "content": "Hi."}, user="ada")
+    for _ in range(2):
+        assert database.run(user_memory.hurry("c")) == (True, True)
+        [lane] = database.run(lanes.survey(("", ""), 9, 9, {}))
+        assert database.run(lanes.sweep({lane: 1}, [], -2)) == [(lane, "c")]
 
 
 limits = st.none() | st.integers(0, 6)

@@ -21,6 +21,7 @@ WHERE id = %s AND lease = %s AND memory_at IS NULL
 """
 _STORE = "SELECT turnfold.store_user_memory(%s, %s, %s::timestamptz, %s, %s, %s)"
 # Workers of earlier releases name no endpoints, and do not index for a user. A second parts two wake-ups.
+# `sweep_at` never moves past now, since the wake-up may be lost and only the sweep would make up for it.
 _HURRY = """
 WITH behind AS (
     SELECT id FROM turnfold.conversations
@@ -31,11 +32,11 @@ WITH behind AS (
         )
 ), marked AS (
     UPDATE turnfold.conversations
-    SET due_at = coalesce(due_at, now()), sweep_at = now() + interval '1 second', only_indexing = true
+    SET due_at = coalesce(due_at, now()), sweep_at = now(), only_indexing = true
     WHERE id = (
         SELECT id FROM turnfold.conversations
         WHERE id = (TABLE behind) AND memory_at IS NOT NULL
-            AND (due_at IS NULL OR (only_indexing AND sweep_at <= now()))
+            AND (due_at IS NULL OR (only_indexing AND sweep_at <= now() - interval '1 second'))
         FOR NO KEY UPDATE SKIP LOCKED
     ) RETURNING id
 ) SELECT EXISTS (TABLE behind), EXISTS (TABLE marked)
