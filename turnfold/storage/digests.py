@@ -108,6 +108,12 @@ JOIN turnfold.turns copy ON copy.conversation_id = %(branch)s AND copy.seq = d.s
 WHERE d.conversation_id = %(source)s
 FOR KEY SHARE OF copy ON CONFLICT DO NOTHING
 """
+_DETACH = """
+UPDATE turnfold.conversations SET title = NULL, metadata = NULL, corrections = (
+    SELECT json_agg(item ORDER BY n) FROM json_array_elements(corrections) WITH ORDINALITY i (item, n)
+    WHERE %(keeps_facts)s OR item ->> 'kind' <> 'added'
+) WHERE id = %(branch)s AND num_nonnulls(title, metadata, corrections) > 0
+"""
 _REDACTED = """
 SELECT uuid_send(d.message) FROM turnfold.turns t
 JOIN turnfold.turn_digests d ON d.conversation_id = t.conversation_id AND d.seq = t.seq
@@ -203,6 +209,11 @@ def runs_at_ends(conversation: str, turns: int) -> Program[list[Run]]:
 
 def copy(source: str, branch: str) -> Program[None]:
     yield Statement(_COPY, {"source": source, "branch": branch}, patient=True)
+
+
+def detach(branch: str, *, keeps_facts: bool) -> Program[None]:
+    """Clears a new fork's title and metadata, and perhaps its added facts. What was forgotten stays so."""
+    yield Statement(_DETACH, {"branch": branch, "keeps_facts": keeps_facts})
 
 
 def of_redacted(conversation: str, after: int) -> Program[set[bytes]]:

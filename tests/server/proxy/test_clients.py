@@ -66,9 +66,24 @@ def test_chats_that_share_their_examples_see_nothing_of_each_other(proxy):
     one, other = [*examples, user("Ada's secret.")], [*examples, user("Bob's secret.")]
     first = proxy.say(one)
     proxy.tf.remember(first, "Ada lives in Oslo.")
+    proxy.tf.update(first, title="Ada's move", metadata={"customer": "ada"})
     second = proxy.say(other)
     assert proxy.upstream.sent == other[:-1]
     assert proxy.everything() == {first: one, second: other}
+    about = proxy.tf.conversation(second)
+    assert (about.title, about.metadata) == (None, {})
+
+
+def test_a_branch_takes_added_facts_only_from_a_chat_that_is_surely_its_own(proxy):
+    ada, bob = [user("hi")], [user("hi")]
+    proxy.tf.remember(proxy.say(ada, "Hello!"), "Ada lives in Oslo.")
+    ada.append(user("Ada's question."))
+    proxy.say(ada)
+    proxy.say(bob, "Hello!")
+    proxy.say([*bob, user("Bob's question.")])
+    for history, is_adas in [([*bob, user("Bob's edit.")], False), (ada[:3], True), (ada[:3], True)]:
+        proxy.say(history)
+        assert (b"Oslo" in proxy.upstream.requests[-1].raw) == is_adas
 
 
 def test_an_agent_loop_stays_valid_and_in_one_conversation_across_folds(proxy, start_worker):

@@ -122,7 +122,10 @@ class Exchange:
             if match.redactions:
                 redacted = await self._client.run(digests.of_redacted(source.conversation, source.seq))
             await self._client.run(self._check_new_turns(match.length), self.history.turns[match.length :])
-            return await self._write(await self._branch(source), match.length, redacted)
+            # Forks share their turns' ids, so another id is another chat that said the same.
+            ids = {each.position.turn_id for each in matches if each.length == match.length}
+            branch = await self._branch(source, has_twin=len(ids) > 1)
+            return await self._write(branch, match.length, redacted)
         # Many chats open alike, and a fork would hand one the other's title, metadata and added facts.
         key = self._named or self._operations.key(secrets.token_hex(min(16, self._longest_id // 2)))
         if not self._claim(key):
@@ -173,9 +176,12 @@ class Exchange:
         if self._options.policy is not None:
             yield from policies.read(self._options.policy, self._operations.tenant)
 
-    async def _branch(self, source: Position) -> Position:
+    async def _branch(self, source: Position, *, has_twin: bool = False) -> Position:
         self._claim(key := self._branch_key(source.conversation))
         await self._client.fork(name_in(source.conversation), name_in(key), source.seq)
+        if not self._named:
+            # The source may be another chat: one with the same examples, or a twin up to here.
+            await self._client.run(digests.detach(key, keeps_facts=not has_twin))
         await self._client.run(digests.copy(source.conversation, key))
         return source._replace(conversation=key)
 
