@@ -40,3 +40,12 @@ def test_serve_listens_on_loopback_and_finishes_a_request_before_it_stops(databa
         finally:
             process.kill()
     assert len(tf.history("c")) == 1
+
+
+def test_a_bad_upstream_setting_is_one_line_before_anything_listens():
+    env = {"TURNFOLD_UPSTREAM_URL": "http://127.0.0.1:99999/v1"}
+    arguments = ["serve", "--port", "0", "--database-url", "postgresql://127.0.0.1/unused"]
+    result = CliRunner().invoke(main, arguments, env=env)
+    assert result.exit_code == 1
+    [line] = result.output.splitlines()
+    assert line.startswith("Error: TURNFOLD_UPSTREAM_URL is not a URL")

@@ -45,6 +45,7 @@ def create_app(client: AsyncTurnfold) -> FastAPI:
         telemetry={"logs": False},  # they quote exceptions, which may quote a message
     )
     app.state.client, app.state.keyring = client, keyring
+    proxy.prepare(app, client.settings)
     app.add_middleware(Gate, keyring=keyring, settings=client.settings)
     for kind in (TurnfoldError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, errors.handle)

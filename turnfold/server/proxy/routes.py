@@ -22,6 +22,7 @@ from turnfold.server.proxy.relay import Call, Relay
 from turnfold.server.proxy.upstream import Headers, Upstream
 from turnfold.server.replies import encode
 from turnfold.server.routing import Name
+from turnfold.settings import Settings
 from turnfold.worker import logs
 
 _COMPLETIONS = "/chat/completions"
@@ -35,12 +36,15 @@ class _Proxy(NamedTuple):
     busy: dict[str, Exchange]
 
 
+def prepare(app: FastAPI, settings: Settings) -> None:
+    """Before the server starts, which would report a bad setting as a traceback."""
+    app.state.proxy = _Proxy(Upstream(settings), Outage(settings), {}) if settings.upstream_url else None
+
+
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
-    settings = app.state.client.settings
-    proxy = app.state.proxy = settings.upstream_url and _Proxy(Upstream(settings), Outage(settings), {})
     yield
-    if proxy:
+    if proxy := app.state.proxy:
         proxy.outage.close()
         await proxy.upstream.close()
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import aiohttp
@@ -32,8 +33,6 @@ _MASKED = re.compile(rb"(?<![\w-])([\w-]{0,64})(?:\*{3,}+|\.\.\.)([\w-]{0,64})")
 
 
 class Upstream:
-    """Make it inside the event loop."""
-
     def __init__(self, settings: Settings) -> None:
         key = settings.upstream_key or ""
         if not (key.isascii() and key.isprintable()):
@@ -62,7 +61,11 @@ class Upstream:
             for spelling in {secret, quote(secret, safe=""), json.dumps(secret)[1:-1].replace("/", r"\/")}
         ]
         self._seconds = settings.upstream_seconds
-        self._session = aiohttp.ClientSession(
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """Made on first use, since it needs the event loop."""
+        return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=self._seconds),
