@@ -90,12 +90,20 @@ def test_the_past_honours_what_was_erased_since(acme, worker, ask):
             shown = str(ask(route, at_seq=seq, query="order number KD-48213, allergic to linseed"))
             assert "48213" not in shown and "linseed" not in shown, (seq, route)
     late = ask("context", at_seq=38)
-    assert late["summary_is_later"] and late["summarized_through"] >= 20
+    assert late["after_redaction"] and late["summary_is_later"] and late["summarized_through"] >= 20
 
     order = ask("why", find="KD-48213")
     assert (order["verdict"], order["findings"]) == ("redacted", [])
     assert "Turn 3 was redacted" in order["notes"][0]
     assert ask("why", find="linseed")["findings"][0]["standing"] == "withdrawn"
+
+
+def test_an_added_fact_is_not_taken_for_a_redaction(acme, worker, ask):
+    acme.append("c", TURNS * 2)  # so that no turn came after a summary
+    acme.wait("c")
+    before = ask("context", at_seq=76)
+    acme.remember("c", "She works night shifts.")
+    assert ask("context", at_seq=76) == before and not before["after_redaction"]
 
 
 def test_one_search_says_where_a_thing_stands(acme, worker, ask):

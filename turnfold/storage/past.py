@@ -38,10 +38,15 @@ _SAID_AT = select(t.created_at).where(_OWN_TURNS, t.seq == _AT).scalar_subquery(
 _KEEP = func.coalesce(p.definition.op("->>")(sa.literal_column("'keep'")).cast(sa.Integer), Policy().keep)
 _FOLLOWED = p.name == func.turnfold.policy_key(c.id, c.policy)
 _KEPT = select(_KEEP).where(c.id == ID, _FOLLOWED).correlate(None).scalar_subquery()
+# `remember` and `forget` add to the count of redactions too, so it only spares this look at the turns.
+_HAS_REDACTED = sa.case(
+    (c.redactions > 0, select(t.seq).where(_OWN_TURNS, t.redacted).exists()), else_=sa.false()
+)
 _HEAD = (
     select(
         *c["last_seq", "edits", "corrections"],
         func.coalesce(c.redactions, 0).label("redactions"),
+        _HAS_REDACTED.label("has_redacted"),
         func.turnfold.policy_text(models.policies.table_valued()).label("policy"),
         *p["read_turns", "threshold"],
         select(func.coalesce(func.max(t.seq), 0))
@@ -106,6 +111,7 @@ _BRANCHES = (
 
 class Past(NamedTuple):
     read: views.Read
+    has_redacted: bool = False
     summary_is_later: bool = False  # a redaction has erased the one of that time
 
 
@@ -133,7 +139,8 @@ def read_at(conversation_id: str, at: int, count: Counter) -> Program[Past | Non
         )
         # An edit between the two statements could pair a summary with turns that it was not made from.
         if (yield from scalars(_EDITS, conversation=conversation_id)) == [head.edits]:
-            return Past(views.to_read([_first_row(head, summary, at), *turns], count), is_later)
+            read = views.to_read([_first_row(head, summary, at), *turns], count)
+            return Past(read, head.has_redacted, is_later)
 
 
 def folds_between(conversation_id: str, first: int, last: int, limit: int) -> Program[list[Any]]:
@@ -159,7 +166,7 @@ def _summary_at(head: Any, at: int) -> tuple[Record, bool]:
     """After a redaction, one that was made again may have to stand in. Says whether it does."""
     existed = head.existed or {"number": 0, "start_after": 0, "held": [], "anchor": None}
     later = head.made_later
-    if not (head.redactions and later and later["start_after"] > existed["start_after"]):
+    if not (head.has_redacted and later and later["start_after"] > existed["start_after"]):
         return existed, False
     was_on_its_way = later["seen_seq"] <= at + 1 and at - existed["start_after"] <= head.threshold + 2
     return (existed, False) if was_on_its_way else (later, True)

@@ -42,6 +42,7 @@ class Replay:
     key: str
     reading: Reading
     read: Read
+    has_redacted: bool
     summary_is_later: bool
     unfitted: View  # what would be sent with no budget
     draft: Draft
@@ -66,7 +67,7 @@ def replay(operations: Operations, id: str, reading: Reading) -> Program[Replay]
 
 
 def with_query(operations: Operations, made: Replay, query: str) -> Program[Replay]:
-    found = past.Past(made.read, made.summary_is_later)
+    found = past.Past(made.read, made.has_redacted, made.summary_is_later)
     return _assemble(operations, made.key, made.reading._replace(query=query), found)
 
 
@@ -124,7 +125,7 @@ def _assemble(operations: Operations, key: str, reading: Reading, found: past.Pa
     context = draft.finish(due=read.due)
     if matching:
         context.report.matched_by, context.report.encoder_note = matching.by, matching.note
-    return Replay(key, reading, read, found.summary_is_later, unfitted, draft, context)
+    return Replay(key, reading, read, found.has_redacted, found.summary_is_later, unfitted, draft, context)
 
 
 def _without_forgotten(view: View, count: Counter) -> View:

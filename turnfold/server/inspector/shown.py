@@ -106,7 +106,7 @@ class ReplayedContext:
     max_tokens: int | None
     summarized_through: int
     summary_is_later: bool
-    redactions: int
+    after_redaction: bool  # an earlier context, made again since a turn was redacted
     report: Report
 
 
@@ -176,7 +176,7 @@ def context(operations: Operations, id: str, reading: Reading) -> Program[Replay
         made.draft.budget,
         found.summarized_through,
         made.summary_is_later,
-        made.read.view.redactions,
+        made.has_redacted,
         found.report,
     )
 

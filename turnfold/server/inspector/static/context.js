@@ -24,7 +24,7 @@ export async function context({ body, link, turnLink }) {
       ["Recalled", list(report.recalled)],
       ["Left out", list(report.left_out)],
     ]),
-    body.at_seq && found.redactions > 0 && note(REDACTED + (found.summary_is_later ? MADE_LATER : ""), "warn"),
+    found.after_redaction && note(REDACTED + (found.summary_is_later ? MADE_LATER : ""), "warn"),
     report.steps.length > 0 && note(fitting(found), "warn"),
     body.query && !report.recalled.length &&
       note(report.matched_by ? `The query, matched by ${report.matched_by}, recalled nothing.` : "Nothing was looked for: every turn is here, or recall has no room, or the query is small talk."),

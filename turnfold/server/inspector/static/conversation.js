@@ -73,7 +73,7 @@ function controls(kept, last) {
   const input = (label, key, more) => field(label, { id: key, name: key, value: kept[key], ...more });
   const whole = (placeholder, min, max = 2 ** 31 - 1) => ({ type: "number", inputmode: "numeric", placeholder, min, max });
   const isWhy = kept.tab === "why";
-  const hint = "A word, a name or a number, such as order number";
+  const hint = "Such as order number";
   return form(
     "controls",
     (values) => go("/conversation", { ...kept, ...values }),
@@ -88,7 +88,7 @@ function controls(kept, last) {
       input("As of turn", "at", whole("Now", 1, last)),
       input("Token budget", "budget", whole("Policy's", 0)),
       input("Recall cap", "recall", whole("None", 0)),
-      input("Query for recall", "query", { placeholder: "What your app passes as query" }),
+      input("Query for recall", "query", { placeholder: "Your app's query" }),
       !isWhy && el("button.primary", { id: "show" }, "Show"),
     ),
   );

@@ -15,7 +15,9 @@ export async function facts({ given, body, link, turnLink }) {
       el(
         "div",
         said(fact.text),
-        dotted([fact.kind === "added" && "Added after ", turnLink(fact.seq)], name(fact.speaker), fact.date, fact.kind),
+        fact.kind === "added"
+          ? dotted(["Added after ", turnLink(fact.seq)], fact.date)
+          : dotted(turnLink(fact.seq), name(fact.speaker), fact.date, fact.kind),
       ),
       standing(fact),
     ),
