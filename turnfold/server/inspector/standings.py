@@ -163,9 +163,7 @@ class Standings:
             sentence = f"A fold dropped this turn without a summary. {recall}"
             return Standing("trimmed", sentence, f"Let the policy run `summarize`. {_RECALL}")
         if any(turn.seq == seq for turn in self._made.read.view.turns):
-            sentence = (
-                "A provider would refuse this turn, as it does a tool call with no result, so it is left out."
-            )
+            sentence = "A provider would refuse this turn, such as a tool's result whose call is not there."
             return Standing("left_out", sentence, "Store each tool call together with its results.")
         sentence = "No fold has taken this turn yet, and more turns are waiting than one read loads."
         return Standing("left_out", sentence, "Check that a worker is running: `turnfold status`.")
