@@ -1,7 +1,6 @@
 """The async client."""
 
 import asyncio
-import copy
 from collections.abc import Sequence
 from datetime import date, datetime
 from os import PathLike
@@ -22,6 +21,7 @@ from turnfold.operations import (
     pauses,
 )
 from turnfold.operations.accounts import Limits, Usage
+from turnfold.operations.core import copy_with
 from turnfold.operations.corrections import KnownFact
 from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy
@@ -54,9 +54,7 @@ class AsyncTurnfold:
         self.operations = Operations(self.settings, count_tokens, own)
 
     def tenant(self, name: str) -> Self:
-        confined = copy.copy(self)
-        confined.operations = self.operations.confined_to(name)
-        return confined
+        return copy_with(self, operations=self.operations.confined_to(name))
 
     async def append(
         self,

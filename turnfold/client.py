@@ -1,6 +1,5 @@
 """The sync client."""
 
-import copy
 import time
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -22,6 +21,7 @@ from turnfold.operations import (
     pauses,
 )
 from turnfold.operations.accounts import Limits, Usage
+from turnfold.operations.core import copy_with
 from turnfold.operations.corrections import KnownFact
 from turnfold.operations.listing import Conversation
 from turnfold.policy.definition import Policy
@@ -58,9 +58,7 @@ class Turnfold:
 
     def tenant(self, name: str) -> Self:
         """A client that is confined to one tenant. It shares this one's connections, and needs no `close`."""
-        confined = copy.copy(self)
-        confined.operations = self.operations.confined_to(name)
-        return confined
+        return copy_with(self, operations=self.operations.confined_to(name))
 
     def append(
         self,

@@ -1535,9 +1535,12 @@ $$;
 CREATE OR REPLACE FUNCTION turnfold.tenants_policy(conversation text, policy text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    own constant text COLLATE "default" := turnfold.key_of(turnfold.tenant_of(conversation), policy);
+    own text;
 BEGIN
-    RETURN CASE WHEN EXISTS (SELECT FROM turnfold.policies p WHERE p.name = own) THEN own ELSE policy END;
+    -- Spelled out, since key_of and tenant_of would double this function's time in every request.
+    SELECT p.name INTO own FROM turnfold.policies p
+    WHERE p.name = E'\x1f' || split_part(conversation, E'\x1f', 2) || E'\x1f' || policy;
+    RETURN coalesce(own, policy);
 END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.drop_user_memory(conversation text) RETURNS void
@@ -1711,6 +1714,11 @@ BEGIN
     );
 END $$;
 
+CREATE OR REPLACE FUNCTION turnfold.new_turn_id(stamp timestamptz) RETURNS uuid
+LANGUAGE sql AS $$
+    SELECT encode(int8send((random() * 9e18::float8)::bigint) || timestamptz_send(stamp), 'hex')::uuid
+$$;
+
 CREATE OR REPLACE FUNCTION turnfold.write_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
@@ -1726,6 +1734,7 @@ DECLARE
     size constant integer := cardinality(roles);
     stamp constant timestamptz := clock_timestamp();
     running bigint[];
+    objects json[];
     became_due boolean;
 BEGIN
     wake := false;
@@ -1795,6 +1804,9 @@ BEGIN
             ) / 60));
         END LOOP;
     END IF;
+    IF metadata IS NOT NULL THEN
+        objects := ARRAY(SELECT CASE WHEN json_typeof(item) = 'object' THEN item END FROM json_array_elements(metadata) item);
+    END IF;
     INSERT INTO turnfold.turns (
         conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request,
         utc_offset, id, metadata
@@ -1803,10 +1815,8 @@ BEGIN
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
         coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
         CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END,
-        nullif(offsets[m.n], 0::smallint), coalesce(ids[m.n], gen_random_uuid()),
-        CASE WHEN json_typeof(m.metadata) = 'object' THEN m.metadata END
-    FROM ROWS FROM (json_array_elements(messages), json_array_elements(write_turns.metadata))
-        WITH ORDINALITY m (message, metadata, n);
+        nullif(offsets[m.n], 0::smallint), coalesce(ids[m.n], turnfold.new_turn_id(stamp)), objects[m.n]
+    FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;
     became_due := (c.due_at IS NULL OR c.only_indexing IS NOT NULL) AND size > 0 AND turnfold.is_over_threshold(c, p);

@@ -1,6 +1,5 @@
 """A tenant's appends, reads and edits."""
 
-import copy
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -41,7 +40,7 @@ from turnfold.settings import Settings
 from turnfold.storage import edits, policies, schedule, turns, user_memory
 from turnfold.storage.others import Others, RecentOthers
 from turnfold.storage.publisher import Publisher
-from turnfold.storage.statement import Program, Work
+from turnfold.storage.statement import Program, T, Work
 from turnfold.storage.views import Read, read_view, read_withdrawals
 from turnfold.tenants import DEFAULT, Tenant
 from turnfold.text.tokens import Counter, count_text
@@ -69,9 +68,7 @@ class Operations:
             raise InvalidMessage(
                 "this client is confined to a tenant; call tenant() on the one that made it."
             )
-        confined = copy.copy(self)
-        confined.tenant, confined.is_confined = Tenant(tenant), True
-        return confined
+        return copy_with(self, tenant=Tenant(tenant), is_confined=True)
 
     @property
     def count(self) -> Counter:
@@ -340,6 +337,13 @@ def pauses() -> Iterator[float]:
     while True:
         yield pause
         pause = min(pause * 1.3, 0.2)
+
+
+def copy_with(original: T, **attributes: object) -> T:
+    """`tenant()` is called in every request, and `copy.copy` takes several times as long."""
+    copy = object.__new__(type(original))
+    copy.__dict__ = original.__dict__ | attributes
+    return copy
 
 
 def check_scope(scope: object) -> object:

@@ -40,7 +40,10 @@ $$;
 CREATE FUNCTION turnfold.tenants_policy(conversation text, policy text) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    own constant text COLLATE "default" := turnfold.key_of(turnfold.tenant_of(conversation), policy);
+    own text;
 BEGIN
-    RETURN CASE WHEN EXISTS (SELECT FROM turnfold.policies p WHERE p.name = own) THEN own ELSE policy END;
+    -- Spelled out, since key_of and tenant_of would double this function's time in every request.
+    SELECT p.name INTO own FROM turnfold.policies p
+    WHERE p.name = E'\x1f' || split_part(conversation, E'\x1f', 2) || E'\x1f' || policy;
+    RETURN coalesce(own, policy);
 END $$;

@@ -6,6 +6,12 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT c.last_seq - c.settled_seq > p.threshold OR c.running_tokens - c.settled_tokens > p.token_threshold
 $$;
 
+-- A random number and the time. An id need not be secret, and gen_random_uuid adds a twentieth to an append.
+CREATE FUNCTION turnfold.new_turn_id(stamp timestamptz) RETURNS uuid
+LANGUAGE sql AS $$
+    SELECT encode(int8send((random() * 9e18::float8)::bigint) || timestamptz_send(stamp), 'hex')::uuid
+$$;
+
 CREATE FUNCTION turnfold.write_turns(
     conversation text, messages json, roles text[], counts integer[], pins boolean[], times timestamptz[],
     batch_key text, policy_name text,
@@ -21,6 +27,7 @@ DECLARE
     size constant integer := cardinality(roles);
     stamp constant timestamptz := clock_timestamp();
     running bigint[];
+    objects json[];
     became_due boolean;
 BEGIN
     wake := false;
@@ -90,6 +97,9 @@ BEGIN
             ) / 60));
         END LOOP;
     END IF;
+    IF metadata IS NOT NULL THEN
+        objects := ARRAY(SELECT CASE WHEN json_typeof(item) = 'object' THEN item END FROM json_array_elements(metadata) item);
+    END IF;
     INSERT INTO turnfold.turns (
         conversation_id, seq, created_at, running_tokens, tokens, counted, pinned, redacted, role, key, message, request,
         utc_offset, id, metadata
@@ -98,10 +108,8 @@ BEGIN
         pins[m.n], coalesce(erased[m.n], false), roles[m.n],
         coalesce(keys[m.n], CASE WHEN m.n = size THEN batch_key END), m.message,
         CASE WHEN m.n = (write_turns.request ->> 'place')::integer THEN write_turns.request END,
-        nullif(offsets[m.n], 0::smallint), coalesce(ids[m.n], gen_random_uuid()),
-        CASE WHEN json_typeof(m.metadata) = 'object' THEN m.metadata END
-    FROM ROWS FROM (json_array_elements(messages), json_array_elements(write_turns.metadata))
-        WITH ORDINALITY m (message, metadata, n);
+        nullif(offsets[m.n], 0::smallint), coalesce(ids[m.n], turnfold.new_turn_id(stamp)), objects[m.n]
+    FROM json_array_elements(messages) WITH ORDINALITY m (message, n);
 
     c.last_seq := c.last_seq + size;
     became_due := (c.due_at IS NULL OR c.only_indexing IS NOT NULL) AND size > 0 AND turnfold.is_over_threshold(c, p);
