@@ -31,7 +31,7 @@ def long(tf, start_worker):
         "c", [system("Be brief."), user("My name is Ada."), assistant("Hello."), *sightings, *exchanges(20)]
     )
     tf.wait("c")
-    worker.stop()
+    worker.kill()
     return tf
 
 
