@@ -71,6 +71,12 @@ def test_only_what_is_new_is_stored_and_folded(tf, start_worker, database_url):
     assert faults(database_url) == []
 
 
+def test_the_kept_branch_has_the_user_that_the_same_call_names(tf):
+    tf.append("c", chat(2))
+    tf.sync("c", [*chat(1), assistant("Again.")], user="ada", keep_replaced_as="old")
+    assert (tf.delete_user("ada"), tf.conversations()) == (2, [])
+
+
 def test_a_respelled_history_is_fetched_once_and_left_as_it_was_written(tf):
     stored = [user("Hi \0 é"), {**call("1"), "refusal": None}, result("1"), assistant("Long. " * 999)]
     resent = [

@@ -157,6 +157,9 @@ BEGIN
         PERFORM turnfold.lock_briefly(conversation);
         IF replaced_as IS NOT NULL THEN
             fork_due := (turnfold.fork(conversation, replaced_as, NULL)).due;
+            -- The source gets its user only below, and erasure must reach both.
+            UPDATE turnfold.conversations SET user_id = user_key, memory_at = clock_timestamp()
+            WHERE id = replaced_as AND user_id IS NULL AND user_key IS NOT NULL;
         END IF;
         due := (turnfold.rewind(conversation, keep, NULL)).due;
     END IF;
