@@ -21,7 +21,7 @@ OTHERS = ["Ship the order to Bergen.", "My sister is vegan."]
 
 
 def forgotten(text, seq=3, through=30, others=OTHERS):
-    return [Forgotten(local_id(seq, text), seq, through, describe(text, others))]
+    return [Forgotten(local_id(seq, text), seq, through, describe(text, others), "2026-03-09T12:00:00Z")]
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,26 @@ def test_a_later_conversation_replaces_and_withdraws_what_an_earlier_one_said(tf
     assert "peanuts" in told(tf.context("now", scope="user"))
 
 
+@pytest.mark.parametrize("how", ["asked", "forget"])
+def test_a_withdrawal_holds_for_a_later_fork_but_never_for_a_later_conversation(tf, say, how):
+    def shown():
+        context = tf.context("now", scope="user", query="Am I allergic to peanuts?")
+        return {each.conversation for each in context.report.elsewhere} - {"second"}
+
+    say("now", "Hello.")
+    for id in ("first", "second"):
+        say(id, "I'm allergic to peanuts.")
+    if how == "asked":
+        say("second", "Please forget that I'm allergic to peanuts.")
+    else:
+        tf.forget(tf.facts("second")[0].id)
+    tf.fork("first", "edited")
+    assert shown() == set()
+    say("later", "I'm allergic to peanuts.")
+    say("second", "Tell me a joke.")
+    assert shown() == {"later"}
+
+
 def test_a_turn_that_forks_share_comes_once_and_never_from_the_conversations_own_branches(tf, say):
     say("root", "Where is the key?", assistant(LOCKER))
     for n in range(3):

@@ -31,7 +31,14 @@ EXPORTED = {
     "updated_at": TIME,
     "corrections": [
         {"kind": "added", "id": "0" * 16, "seq": 1, "date": "2024-03-15", "text": "x"},
-        {"kind": "forgotten", "id": "1" * 16, "seq": 1, "through": 1, "digests": ["=abcdef"]},
+        {
+            "kind": "forgotten",
+            "id": "1" * 16,
+            "seq": 1,
+            "through": 1,
+            "digests": ["=abcdef"],
+            "at": "2026-03-09T12:00:00Z",
+        },
     ],
     "turns": [{"at": TIME, "message": {"role": "user", "content": "q"}, "id": UUID, "metadata": {"a": 1}}],
 }

@@ -1,8 +1,9 @@
 """The facts and withdrawals that hold across a user's conversations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
+from math import inf
 from typing import NamedTuple
 
 from turnfold.memory import added
@@ -29,8 +30,8 @@ class Memory(NamedTuple):
     conversation: str
     facts: Sequence[Fact]
     withdrawals: Sequence[Withdrawal]
-    began: float
-    changed: float
+    began: float  # Unix time
+    asked_at: Mapping[Withdrawal, float]  # one that is missing holds whenever a conversation began
 
 
 class Unit(NamedTuple):
@@ -46,9 +47,10 @@ class Withdrawals:
 
     def __init__(self, memories: Sequence[Memory]) -> None:
         self._spread = [
-            (memory.conversation, memory.changed, each)
+            (memory.conversation, memory.asked_at.get(own, inf), each)
             for memory in memories
-            for each in for_other_conversations(memory.withdrawals)
+            for own in memory.withdrawals
+            for each in for_other_conversations([own])
         ][-_MOST_WITHDRAWALS:]
 
     def bearing_on(self, memory: Memory) -> list[Withdrawal]:

@@ -105,7 +105,7 @@ def forget(operations: Operations, fact_id: str) -> Program[None]:
     while True:
         changes = []
         for holder in (yield from stored.holders(source)):
-            new = Forgotten(entry.id, source.seq or 0, holder.last_seq, digests)
+            new = Forgotten(entry.id, source.seq or 0, holder.last_seq, digests, f"{holder.now.isoformat()}Z")
             corrected = with_forgotten(holder.corrections, new)
             rewrite = rewrites.setdefault((holder.conversation_id, holder.version), _Rewrite())
             yield from rewrite.catch_up(holder, new)

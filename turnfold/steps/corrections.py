@@ -1,7 +1,7 @@
 """What people have added to a conversation's facts, and had forgotten. It is stored as one JSON array.
 
     {"kind": "added", "id": ..., "seq": 12, "date": "2026-03-09", "text": ...}
-    {"kind": "forgotten", "id": ..., "seq": 3, "through": 12, "digests": [...]}
+    {"kind": "forgotten", "id": ..., "seq": 3, "through": 12, "digests": [...], "at": ...}
 
 No item names its conversation or quotes a turn, so it can be copied, and a redaction leaves it alone.
 """
@@ -10,6 +10,8 @@ import hashlib
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from turnfold.errors import InvalidMessage, LimitExceeded
@@ -33,6 +35,7 @@ class Forgotten(NamedTuple):
     seq: int  # the turn that stated it, or 0
     through: int  # the last turn when it was forgotten; what the user says later counts again
     digests: tuple[str, ...]  # of its terms, as `memory.digests` makes them
+    at: str  # when, in ISO form; a conversation that begins later may say it again
 
     @property
     def withdrawal(self) -> Withdrawal:
@@ -56,7 +59,7 @@ def load_corrections(stored: str | Sequence[dict[str, Any]] | None) -> Correctio
     return Corrections(
         tuple(Added(*(item[name] for name in Added._fields)) for item in items if item["kind"] == "added"),
         tuple(
-            Forgotten(item["id"], item["seq"], item["through"], tuple(item["digests"]))
+            Forgotten(item["id"], item["seq"], item["through"], tuple(item["digests"]), item["at"])
             for item in items
             if item["kind"] == "forgotten"
         ),
@@ -111,6 +114,10 @@ def _is_item(item: Any) -> bool:
 def _is_valid(name: str, value: Any) -> bool:
     if name in ("seq", "through"):
         return type(value) is int and 0 <= value < 2**31
+    if name == "at":
+        with suppress(TypeError, ValueError):
+            return bool(datetime.fromisoformat(value).tzinfo) and storable(value) == value
+        return False
     if name == "text":
         return isinstance(value, str) and check_text(value) == value
     if name == "digests":

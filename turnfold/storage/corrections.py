@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 from turnfold.policy.definition import Policy, stored_policy
@@ -28,7 +28,7 @@ SELECT c.id, turnfold.edit_version(c), c.last_seq, c.last_summary, c.corrections
         clock_timestamp() AT TIME ZONE 'UTC' + make_interval(mins => coalesce((
             SELECT utc_offset FROM turnfold.turns WHERE conversation_id = c.id AND seq = c.last_user_seq
         ), 0))
-    )::date
+    )::date, timezone('UTC', clock_timestamp())
 FROM turnfold.conversations c JOIN turnfold.policies p ON p.name = turnfold.policy_key(c.id, c.policy)
 WHERE c.id = ANY (ARRAY(SELECT turnfold.holders_of_fact(%s, %s::integer, %s)))
 """
@@ -57,6 +57,7 @@ class Holder(NamedTuple):
     corrections: Corrections
     policy: Policy
     today: date  # the user's
+    now: datetime  # in UTC, with no zone
 
 
 class Change(NamedTuple):
@@ -81,8 +82,8 @@ def folded_facts(conversation_id: str) -> Program[list[Fact]]:
 def holders(source: Source) -> Program[list[Holder]]:
     rows = yield Statement(_HOLDERS, _params(source))
     return [
-        Holder(id, version, last_seq, last_summary, load_corrections(stored), stored_policy(policy), today)
-        for id, version, last_seq, last_summary, stored, policy, today in rows
+        Holder(id, version, last_seq, last_summary, load_corrections(stored), stored_policy(policy), *times)
+        for id, version, last_seq, last_summary, stored, policy, *times in rows
     ]
 
 

@@ -6,18 +6,22 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 from itertools import accumulate
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnfold.formats import Message, role_of
 from turnfold.memory import across
+from turnfold.memory.digests import is_by_digests
 from turnfold.messages.turn import Turn
 from turnfold.recall.meaning import Similarity
 from turnfold.recall.others import OtherTurns, Stretch
 from turnfold.recall.outline import PAGE_TURNS, RECORD
 from turnfold.recall.packing import Origin
 from turnfold.recall.postings import Postings, encode, pack
+from turnfold.steps.corrections import load_corrections
 from turnfold.steps.facts import Withdrawal, load_facts, load_notes
 from turnfold.storage import turns
 from turnfold.storage.index import BATCH_TOKENS, array
@@ -39,6 +43,10 @@ _KEPT_BYTES = 32 * 2**20
 _VERSION = f"SELECT * FROM turnfold.others_version(%s, {MOST_CONVERSATIONS})"
 _READ = f"SELECT * FROM turnfold.read_others(%s, %s, {MOST_CONVERSATIONS}, {MOST_TURNS}, %s)"
 _STILL_OWNED = "SELECT id FROM turnfold.conversations WHERE id = ANY (%s::text[]) AND user_id = %s"
+_TIMES = """
+SELECT w.id, w.seq, date_part('epoch', t.created_at) FROM unnest(%s::text[], %s::integer[]) w (id, seq),
+    LATERAL (SELECT created_at FROM turnfold.turns WHERE conversation_id = w.id AND seq = w.seq LIMIT 1) t
+"""
 _LOOKUP = "SELECT * FROM turnfold.user_lookup(%s, %s, %s)"
 _QUOTED = "SELECT turnfold.user_turns_quoted(%s, %s::text[], %s::integer[])"
 
@@ -50,6 +58,7 @@ class _Row(NamedTuple):
     is_behind: bool
     facts: str | None
     notes: str | None
+    corrections: str | None
     skipped: int
     first: int
     records: bytes | None
@@ -162,15 +171,15 @@ def _read(conversation_id: str, user: str, version: tuple[str, str | None], widt
     if reads:
         owned = {key for (key,) in (yield Statement(_STILL_OWNED, (list(reads), user)))}
         reads = {key: read for key, read in reads.items() if key in owned}
-    [(others,)] = yield Work(partial(_combine, user, version, rows[::-1], reads, width))
+    [(memories,)] = yield Work(partial(_memories, rows[::-1], reads))
+    memories = yield from _dated(memories)
+    [(others,)] = yield Work(partial(_combine, user, version, rows[::-1], reads, memories, width))
     assert isinstance(others, Others)
     return others
 
 
-def _combine(
-    user: str, version: tuple[str, str | None], rows: Sequence[_Row], reads: dict[str, Read], width: int
-) -> Others:
-    memories, stretches = {}, []
+def _memories(rows: Sequence[_Row], reads: dict[str, Read]) -> dict[str, across.Memory]:
+    memories = {}
     for row in rows:
         read = reads.get(row.key)
         facts, notes = stored_form(read) if read else (row.facts, row.notes)
@@ -178,8 +187,46 @@ def _combine(
             continue  # without its withdrawals, its turns may not be quoted either
         own = load_facts(facts, notes) if facts != "[]" else ()
         withdrawals = load_notes(notes).withdrawals if notes != "{}" else ()
-        memories[row.key] = across.Memory(name_in(row.key), own, withdrawals, row.began, row.changed)
-        stretches.append(_stretch(row, read.view.turns if read else (), width))
+        forgotten = load_corrections(row.corrections).forgotten if withdrawals else ()
+        asked_at = {each.withdrawal: datetime.fromisoformat(each.at).timestamp() for each in forgotten}
+        memories[row.key] = across.Memory(name_in(row.key), own, withdrawals, row.began, asked_at)
+    return memories
+
+
+def _dated(memories: dict[str, across.Memory]) -> Program[dict[str, across.Memory]]:
+    """Adds the times of requests to forget. A fork or a backfill began with its first turn, not its row."""
+    requests = [(key, w) for key, each in memories.items() for w in each.withdrawals if not is_by_digests(w)]
+    times = yield from _times([(key, request.seq) for key, request in requests])
+    for key, request in requests:
+        if at := times.get((key, request.seq)):
+            memories[key] = memories[key]._replace(asked_at={**memories[key].asked_at, request: at})
+    earliest = min((at for each in memories.values() for at in each.asked_at.values()), default=inf)
+    starts = yield from _times([(key, 1) for key, each in memories.items() if each.began > earliest])
+    for (key, _), at in starts.items():
+        memories[key] = memories[key]._replace(began=min(at, memories[key].began))
+    return memories
+
+
+def _times(places: Sequence[tuple[str, int]]) -> Program[dict[tuple[str, int], float]]:
+    if not places:
+        return {}
+    keys, seqs = zip(*places, strict=True)
+    return {(key, seq): at for key, seq, at in (yield Statement(_TIMES, (list(keys), array(seqs))))}
+
+
+def _combine(
+    user: str,
+    version: tuple[str, str | None],
+    rows: Sequence[_Row],
+    reads: dict[str, Read],
+    memories: dict[str, across.Memory],
+    width: int,
+) -> Others:
+    stretches = [
+        _stretch(row, reads[row.key].view.turns if row.key in reads else (), width)
+        for row in rows
+        if row.key in memories
+    ]
     in_order = list(memories.values())
     spread = across.Withdrawals(in_order)
     unread = sum(row.is_behind and row.key not in reads for row in rows)
