@@ -454,6 +454,9 @@ BEGIN
         PERFORM turnfold.lock_briefly(conversation);
         IF replaced_as IS NOT NULL THEN
             fork_due := (turnfold.fork(conversation, replaced_as, NULL)).due;
+            -- The source gets its user only below, and erasure must reach both.
+            UPDATE turnfold.conversations SET user_id = user_key, memory_at = clock_timestamp()
+            WHERE id = replaced_as AND user_id IS NULL AND user_key IS NOT NULL;
         END IF;
         due := (turnfold.rewind(conversation, keep, NULL)).due;
     END IF;
@@ -1642,7 +1645,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION turnfold.read_others(conversation text, owner text, most integer, most_turns integer, own_encoder text)
 RETURNS TABLE (
-    id text, began double precision, changed double precision, behind boolean, facts text, notes text,
+    id text, began double precision, changed double precision, behind boolean, facts text, notes text, corrections text,
     skipped integer, first integer, records bytea, entries bytea, vectors bytea
 )
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -1656,7 +1659,7 @@ BEGIN
             turnfold.shared_turns(o.id, nullif(first_value(o.id) OVER forks, o.id))
         ) ELSE 0 END AS copied
         FROM (
-            SELECT c.id, c.created_at, c.updated_at, c.memory_at, c.family, c.last_seq, c.leading_turns
+            SELECT c.id, c.created_at, c.updated_at, c.memory_at, c.family, c.last_seq, c.leading_turns, c.corrections
             FROM turnfold.conversations c
             WHERE c.user_id = owner AND c.id <> conversation AND (c.family = kin) IS NOT TRUE
             ORDER BY c.listed_at DESC, c.id DESC LIMIT most
@@ -1667,7 +1670,7 @@ BEGIN
     )
     SELECT o.id, coalesce(date_part('epoch', o.created_at), 0),
         date_part('epoch', greatest(m.changed_at, o.memory_at, o.updated_at)), o.memory_at IS NOT NULL, m.facts, m.notes,
-        greatest(o.copied, o.leading_turns), least(o.page * 64, o.last_seq)::integer + 1, pages.records,
+        o.corrections::text, greatest(o.copied, o.leading_turns), least(o.page * 64, o.last_seq)::integer + 1, pages.records,
         (SELECT string_agg(b.entries, '' ORDER BY b.first_seq) FROM turnfold.index_batches b
             WHERE b.conversation_id = o.id AND pages.records IS NOT NULL),
         pages.vectors
