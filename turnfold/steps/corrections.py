@@ -94,8 +94,8 @@ def check_items(items: object) -> Corrections:
     if not isinstance(items, list):
         raise InvalidMessage("the corrections are not a list; export the conversation again.")
     for place, item in enumerate(items, 1):
-        if not _is_item(item):
-            raise InvalidMessage(f"correction {place} is damaged; export the conversation again.")
+        if fault := _fault_of(item):
+            raise InvalidMessage(f"correction {place} is damaged: {fault}. Export the conversation again.")
     found = load_corrections(items)
     if len(found.added) > MOST_ADDED or len(found.forgotten) > MOST_FORGOTTEN:
         raise LimitExceeded(
@@ -104,11 +104,15 @@ def check_items(items: object) -> Corrections:
     return found
 
 
-def _is_item(item: Any) -> bool:
+def _fault_of(item: Any) -> str | None:
     if not isinstance(item, dict) or item.get("kind") not in ("added", "forgotten"):
-        return False
+        return 'its "kind" is neither added nor forgotten'
     names = Added._fields if item["kind"] == "added" else Forgotten._fields
-    return item.keys() == {"kind", *names} and all(_is_valid(name, item[name]) for name in names)
+    if item.keys() != {"kind", *names}:
+        return f"its keys are not kind, {', '.join(names)}"
+    return next(
+        (f'its "{name}" is not as exported' for name in names if not _is_valid(name, item[name])), None
+    )
 
 
 def _is_valid(name: str, value: Any) -> bool:
