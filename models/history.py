@@ -87,6 +87,7 @@ conversations = sa.Table(
     concurrent_index(
         "conversations_active",
         _TENANT,
+        "user_id",
         where="listed_at IS NULL",
         since="0006",
         postgresql_with={"deduplicate_items": "off"},

@@ -29,3 +29,22 @@ def test_turns_are_read_along_their_index_beside_a_huge_conversation(tf, databas
     reads = [plan for plan in plans if " on turns" in plan]
     assert len(reads) > 3
     assert [plan for plan in reads if "Bitmap" in plan or "Gather" in plan] == []
+
+
+def test_a_users_page_does_not_read_the_chats_that_others_have_in_progress(tf, database_url):
+    fill = "INSERT INTO turnfold.conversations (id, user_id, listed_at) SELECT %s || n, 'user-' || n / 20, %s"
+    plans = []
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        connection.execute(f"{fill} FROM generate_series(1, 5000) n", ("idle-", "2020-01-01"))
+        connection.execute(
+            "VACUUM ANALYZE turnfold.conversations"
+        )  # the planner now expects none to be active
+        connection.execute(f"{fill} FROM generate_series(100, 400) n", ("active-", None))
+        connection.execute(f"{EXPLAINING}; SET auto_explain.log_analyze = on")
+        connection.add_notice_handler(lambda notice: plans.append(notice.message_primary))
+        page = connection.execute(
+            "SELECT id FROM turnfold.list_conversations('default', 'user-1', 'infinity', '', 50)"
+        )
+        assert len(page.fetchall()) == 20
+    assert plans
+    assert [plan for plan in plans if "Rows Removed by Filter" in plan] == []

@@ -32,7 +32,9 @@ BEGIN
             ORDER BY 6 DESC, 1 DESC LIMIT most
         ) UNION ALL (
             SELECT c.id, c.user_id, c.title, c.metadata, c.created_at, c.updated_at, c.last_seq FROM turnfold.conversations c
-            WHERE c.user_id = user_key AND c.listed_at IS NULL AND (c.updated_at, c.id) < (before_at, before_id)
+            -- Without the tenant, a plan on `conversations_active` would read every tenant's entries.
+            WHERE turnfold.tenant_of(c.id) = tenant AND c.user_id = user_key
+                AND c.listed_at IS NULL AND (c.updated_at, c.id) < (before_at, before_id)
             ORDER BY 6 DESC, 1 DESC LIMIT most
         ) ORDER BY 6 DESC, 1 DESC LIMIT most;
     END IF;
