@@ -15,12 +15,8 @@ from turnfold.server import api, errors, health, inspector, openapi, proxy
 from turnfold.server.gate import Gate
 from turnfold.server.keyring import Keyring
 
-ROUTERS = [
-    *api.ROUTERS,
-    inspector.router,
-    proxy.router,
-    health.router,
-]
+# The proxy has few routes, and trying all the others first would delay each first token.
+ROUTERS = [proxy.router, *api.ROUTERS, inspector.router, health.router]
 
 
 def create_app(client: AsyncTurnfold) -> FastAPI:

@@ -37,8 +37,7 @@ async def parse(body: bytes, settings: Settings) -> Any:
         raise InvalidMessage(f"the body is not JSON: {cause} at {place}. {_NOTHING_CHANGED}") from None
     except ValueError:
         raise InvalidMessage(f"the body holds a number too long for JSON. {_NOTHING_CHANGED}") from None
-    most = settings.max_depth + _ENVELOPE
-    if body.count(b"{") + body.count(b"[") > most and _is_deeper(value, most):
+    if _is_deeper(value, settings.max_depth + _ENVELOPE):
         raise _too_deep(settings)
     return value
 
