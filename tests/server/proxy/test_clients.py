@@ -100,7 +100,9 @@ def test_an_agent_loop_stays_valid_and_in_one_conversation_across_folds(proxy, s
         assert messages[0] in sent and sent[-1] == messages[-1]
         resent = {**request[-1], "content": "", "refusal": None, "name": "agent"}
         messages += [resent, *(result(each, words(20)) for each in calls)]
-    assert len(ids) == 1 and len(sent) < 20
+    # Where the fold ends depends on whether it began before or after a reply was stored.
+    folded = proxy.tf.context(id).summarized_through
+    assert len(ids) == 1 and folded >= 10 and "a0" not in asked and len(sent) < len(request)
 
 
 def test_a_header_counts_the_turns_that_the_model_got_in_no_form(proxy):
