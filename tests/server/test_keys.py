@@ -202,10 +202,11 @@ def test_a_rate_allows_a_minutes_worth_at_once_and_then_refills_evenly(per_minut
 
 def test_without_postgres_only_the_proxy_takes_a_key_that_was_verified_lately(own_postgres, serve, model):
     server = serve(key_cache_seconds=0.001, connect_seconds=1, upstream_url=model.url)
-    known, unseen = server.http("acme"), server.http("acme")
+    # One unseen key for each outage: a lookup that waited for the thaw verifies its key.
+    known, first_unseen, second_unseen = (server.http("acme") for _ in range(3))
     eventually(lambda: known.get(C).status_code == 404)
 
-    def check():
+    def check(unseen):
         time.sleep(0.001)
         with ThreadPoolExecutor() as threads:
             asked = [
@@ -220,10 +221,10 @@ def test_without_postgres_only_the_proxy_takes_a_key_that_was_verified_lately(ow
         assert known.get("/health").status_code == 200
 
     own_postgres.freeze()
-    check()
+    check(first_unseen)
     own_postgres.thaw()
     own_postgres.stop()
-    check()
+    check(second_unseen)
     own_postgres.start()
     eventually(lambda: unseen.get(C).status_code == 404)
 
