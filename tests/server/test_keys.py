@@ -226,7 +226,7 @@ def test_without_postgres_only_the_proxy_takes_a_key_that_was_verified_lately(ow
     own_postgres.stop()
     check(second_unseen)
     own_postgres.start()
-    eventually(lambda: unseen.get(C).status_code == 404)
+    eventually(lambda: second_unseen.get(C).status_code == 404)
 
 
 def test_migrating_lets_a_role_that_erases_remove_keys_but_not_make_them(empty_database_url):
