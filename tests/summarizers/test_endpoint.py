@@ -1,24 +1,16 @@
 import socket
 import threading
-import time
 import traceback
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import openai
 import pytest
 
 from tests.support import provider_errors
+from tests.support.asking import ASK, LONG, SCHEMA, failure
 from tests.support.model import Reply
-from turnfold.errors import InvalidSettings, ModelError
-from turnfold.summarizers import lessons
-from turnfold.summarizers.dialect import Dialect
+from turnfold.errors import InvalidSettings
 from turnfold.summarizers.endpoint import Endpoint
-from turnfold.summarizers.narrowing import Narrowed
 
-ASK = [{"role": "system", "content": "Summarize."}, {"role": "user", "content": "my secret diary"}]
-LONG = [{"role": "user", "content": "word " * 6000}]
-SCHEMA = {"type": "object"}
 ECHO = "you sent: my secret diary, with sk-scripted-key"
 HALF = {"message": {"content": "Half a sen"}, "finish_reason": "stop"}
 OTHER_SETUP_WORDINGS = [
@@ -33,19 +25,6 @@ OTHER_SETUP_WORDINGS = [
     "Key limit exceeded (monthly limit)",
     "Your prepayment credits are depleted.",
 ]
-
-
-@pytest.fixture
-def endpoint(model):
-    endpoint = Endpoint(model.name, base_url=model.url, api_key=model.api_key)
-    yield endpoint
-    endpoint.close()
-
-
-def failure(endpoint, messages=ASK, **options):
-    with pytest.raises(ModelError) as caught:
-        endpoint.complete(messages, max_tokens=100, **options)
-    return caught.value
 
 
 def test_a_whole_reply_comes_back_with_its_usage(model, endpoint):
@@ -186,132 +165,6 @@ def test_an_endpoint_that_is_down_is_unavailable():
     assert "OPENAI_BASE_URL" in str(error)
 
 
-@pytest.mark.parametrize(
-    ("reply", "at_least", "below"),
-    [
-        (Reply.error(400, "Too long.", code="context_length_exceeded"), 3000, 4000),
-        (Reply.error(400, "This model's maximum context length is 4096 tokens. However, you..."), 3000, 4096),
-        (
-            Reply(
-                status=400,
-                body={
-                    "error": {"type": "exceed_context_size_error", "n_ctx": 4096, "n_prompt_tokens": 12000}
-                },
-            ),
-            1500,
-            2048,
-        ),
-        (Reply.error(400, "prompt is too long: 6100 tokens > 3000 maximum"), 2500, 3000),
-        (Reply(status=413, body="<html>"), 3000, 4000),
-        (Reply.error(413, "Body too large: 2000000 > 1048576 bytes"), 3000, 4000),
-        (Reply(usage={"prompt_tokens": 2048}), 1500, 2048),  # Ollama cuts the prompt and answers 200
-    ],
-)
-def test_an_overflow_in_any_spelling_shrinks_the_conversations_window(
-    model, endpoint, reply, at_least, below
-):
-    model.queue(reply)
-    narrowed = Narrowed(endpoint, None, 120)
-    assert failure(narrowed, LONG).kind == "overflow"
-    assert at_least <= narrowed.window < below
-
-
-@pytest.mark.parametrize(
-    ("reply", "at_least"),
-    [
-        (Reply(status=413, body="<html>"), 16000),
-        (Reply.error(413, "Body too large: 9000 > 8192 bytes"), 16000),
-        (Reply.error(413, "Too many tokens for this key: 9000 > 6000"), 16000),
-        (Reply.error(400, "Too long.", code="context_length_exceeded"), 16000),
-        (Reply.error(429, "Request too large for this model on tokens per min."), 16000),
-        (Reply(usage={"prompt_tokens": 900}), 16000),
-        (Reply.error(400, "prompt is too long: 60000 tokens > 8000 maximum"), 6800),  # a very dense text
-    ],
-)
-def test_others_lose_no_more_of_the_window_than_the_endpoint_states(model, endpoint, reply, at_least):
-    model.queue(reply)
-    assert failure(endpoint, LONG).kind == "overflow"
-    assert endpoint.window >= at_least
-
-
-def test_a_narrowed_window_leaves_room_beside_the_summary_and_widens_again(endpoint):
-    narrowed = Narrowed(endpoint, "word " * 1000, 120, limit=1)
-    windows = []
-    while narrowed.limit:
-        windows.append(narrowed.window)
-        narrowed.complete(ASK, max_tokens=100)
-    assert windows[0] > 2000
-    assert windows == sorted(set(windows))
-    assert narrowed.window == 16000
-
-
-def like_a_reasoning_model(request):
-    if "max_tokens" in request.body:
-        message = "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."
-        return Reply.error(400, message, code="unsupported_parameter", param="max_tokens")
-    if "temperature" in request.body:
-        return Reply.error(400, "Unsupported value: 'temperature' does not support 0.2 with this model.")
-    if request.body.get("reasoning_effort") == "none":
-        return Reply.error(400, "Unsupported value: 'none'.", param="reasoning_effort")
-    if request.body["max_completion_tokens"] < 1000:
-        usage = {"completion_tokens_details": {"reasoning_tokens": 100}}
-        return Reply(text="", finish_reason="length", usage=usage)
-    return None
-
-
-def test_it_learns_what_a_reasoning_model_accepts(model, endpoint):
-    model.script = like_a_reasoning_model
-    assert [failure(endpoint).kind for _ in range(4)] == ["adapted", "adapted", "cut_off", "adapted"]
-    assert endpoint.complete(ASK, max_tokens=100).text
-    assert model.requests[-1].body["reasoning_effort"] == "low"
-    assert endpoint.window + model.requests[-1].body["max_completion_tokens"] - 100 == 16000
-
-
-@pytest.mark.parametrize("refusal", [*provider_errors.MUST_THINK, Reply.error(400, "No.")])
-def test_an_effort_that_was_learned_and_is_refused_is_unlearned(model, endpoint, refusal):
-    model.queue(Reply(text="", finish_reason="length"))
-    model.script = lambda request: refusal if "reasoning_effort" in request.body else None
-    assert [failure(endpoint).kind for _ in range(3)] == ["cut_off", "adapted", "adapted"]
-    assert endpoint.complete(ASK, max_tokens=100).text
-    assert endpoint.learned() == ["TURNFOLD_REASONING_EFFORT=default", "TURNFOLD_REASONING_TOKENS=2048"]
-
-
-def test_an_effort_that_has_worked_outlasts_one_conversations_refusal(model, endpoint):
-    model.queue(Reply(text="", finish_reason="length"), None, Reply.error(400, "No."))
-    failure(endpoint)
-    endpoint.complete(ASK, max_tokens=100)
-    assert failure(endpoint).kind == "rejected"
-    assert "TURNFOLD_REASONING_EFFORT=none" in endpoint.learned()
-
-
-def test_room_that_the_endpoint_does_not_allow_is_taken_back(model, endpoint):
-    refusal = "max_tokens is too large: 2148. This model supports at most 2000 completion tokens."
-    model.queue(Reply(text="", finish_reason="length"), Reply.error(400, refusal, param="max_tokens"))
-    assert [failure(endpoint).kind for _ in range(2)] == ["cut_off", "adapted"]
-    endpoint.complete(ASK, max_tokens=100)
-    assert model.requests[-1].body["max_tokens"] == 2000
-
-
-def test_every_lesson_lapses(model, endpoint, monkeypatch):
-    model.queue(Reply.error(400, "This model's maximum context length is 8192 tokens."))
-    model.script = like_a_reasoning_model
-    for _ in range(5):
-        failure(endpoint)
-    assert len(endpoint.learned()) == 4
-    later = time.monotonic() + lessons.RELEARN_SECONDS
-    monkeypatch.setattr(lessons, "time", SimpleNamespace(monotonic=lambda: later))
-    assert (endpoint.learned(), endpoint.window) == ([], 16000)
-    failure(endpoint)
-    assert model.requests[-1].body == model.requests[0].body
-
-
-def test_an_effort_that_was_set_and_is_refused_names_the_setting(model):
-    model.queue(provider_errors.MUST_THINK[0])
-    error = failure(Endpoint("m", base_url=model.url, effort="none"))
-    assert error.kind == "setup"
-    assert "TURNFOLD_REASONING_EFFORT" in str(error)
-
-
 @pytest.mark.parametrize("tail", ["", "/", "/chat/completions"])
 @pytest.mark.parametrize(("key", "header"), [("k", "k"), ("eyJhbGci.token", None)])
 def test_an_azure_deployment_url_keeps_its_query_after_the_path(model, tail, key, header):
@@ -319,59 +172,6 @@ def test_an_azure_deployment_url_keeps_its_query_after_the_path(model, tail, key
     Endpoint("m", base_url=url, api_key=key).complete(ASK, max_tokens=100)
     assert model.requests[0].path == "/v1/deployments/small/chat/completions?api-version=2024-10-21"
     assert model.requests[0].headers.get("api-key") == header
-
-
-def test_structured_output_gives_way_step_by_step(model, endpoint):
-    refusal = Reply.error(400, "This response_format type is unavailable now")
-    model.script = lambda request: refusal if "response_format" in request.body else None
-    assert [failure(endpoint, schema=SCHEMA).kind for _ in range(2)] == ["adapted", "adapted"]
-    endpoint.complete(ASK, max_tokens=100, schema=SCHEMA)
-    forms = [request.body.get("response_format", {}).get("type") for request in model.requests]
-    assert forms == ["json_schema", "json_object", None]
-
-
-def test_a_schema_refused_without_a_reason_is_given_up_once_a_request_without_it_works(model, endpoint):
-    model.script = lambda request: Reply.error(400) if "response_format" in request.body else None
-    assert failure(endpoint, schema=SCHEMA).kind == "rejected"
-    endpoint.complete(ASK, max_tokens=100)
-    assert endpoint.complete(ASK, max_tokens=100, schema=SCHEMA).text
-
-
-def test_instructions_join_the_user_message_where_there_is_no_system_role(model, endpoint):
-    model.queue(Reply.error(400, "System role not supported"))
-    assert failure(endpoint).kind == "adapted"
-    endpoint.complete(ASK, max_tokens=100)
-    assert model.requests[-1].messages == [{"role": "user", "content": "Summarize.\n\nmy secret diary"}]
-
-
-def test_adapting_ends_even_if_every_parameter_is_refused(model, endpoint):
-    model.script = lambda _: Reply.error(
-        400, "Unsupported: max_completion_tokens max_tokens temperature schema system"
-    )
-    kinds = [failure(endpoint, schema=SCHEMA).kind for _ in range(8)]
-    assert kinds == ["adapted"] * 5 + ["rejected"] * 3
-
-
-def test_64_threads_that_meet_the_same_refusal_all_adapt(model, endpoint):
-    gate = model.hold_all(like_a_reasoning_model)
-    with ThreadPoolExecutor(64) as pool:
-        errors = [pool.submit(failure, endpoint) for _ in range(64)]
-        gate.wait(64)
-        gate.release()
-    assert {error.result().kind for error in errors} == {"adapted"}
-    failure(endpoint)
-    assert "max_tokens" not in model.requests[-1].body
-
-
-def test_openai_models_are_told_not_to_store_the_request(model):
-    Endpoint("gpt-6-luna", base_url=model.url).complete(ASK, max_tokens=100)
-    assert model.requests[0].body["store"] is False
-
-
-def test_the_first_request_to_openai_suits_its_default_model():
-    body, _ = Dialect.guess("gpt-6-luna", "api.openai.com").request(ASK, 100, None)
-    expected = {"max_completion_tokens": 100, "store": False, "reasoning_effort": "none"}
-    assert body == {"model": "gpt-6-luna", "messages": ASK, **expected}
 
 
 def test_a_base_url_needs_no_key(model, monkeypatch):
