@@ -204,6 +204,15 @@ def model():
         yield server
 
 
+@pytest.fixture
+def endpoint(model):
+    from turnfold.summarizers.endpoint import Endpoint
+
+    endpoint = Endpoint(model.name, base_url=model.url, api_key=model.api_key)
+    yield endpoint
+    endpoint.close()
+
+
 @pytest.fixture(scope="session")
 def _fork_server():
     server = ForkServer()

@@ -10,7 +10,6 @@ from tests.policy.engine import fold, planned
 from tests.support.chats import assistant, call, chat, result, user, words
 from turnfold import Policy, QuotaExceeded, Selection, Step, StepFailed, register_selector, register_step
 from turnfold.policy.engine import StepResources, explain
-from turnfold.summarizers.endpoint import Endpoint
 
 ASK = [{"role": "user", "content": "Summarize."}]
 
@@ -22,11 +21,6 @@ def agent_run(result_words):
 
 def policy(steps=("clear_tool_results", "summarize", "extract"), mode="sequence", **selection):
     return Policy(token_threshold=1000, keep=8, steps=steps, selection=Selection(mode=mode, **selection))
-
-
-@pytest.fixture
-def endpoint(model):
-    return Endpoint(model.name, base_url=model.url)
 
 
 def selecting(ids, max_calls=0, offered=None):
